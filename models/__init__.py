@@ -1,0 +1,1 @@
+"""Machine learning only: usable as a library, with no server or queue."""

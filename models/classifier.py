@@ -1,0 +1,63 @@
+"""A frozen, pretrained timm classifier that takes pixels."""
+
+from typing import Any, Self
+
+import timm
+import torch
+from safetensors.torch import load_file
+from torch import Tensor, fx, nn
+from torch.nn.utils.fusion import fuse_conv_bn_eval
+
+from pixrinse.models.errors import SetupError
+from pixrinse.models.hub import classifier_weights
+
+
+class Classifier(nn.Module):
+    """(N, 3, H, W) in [0, 1] to logits. It normalises inside, so every epsilon and sigma is in pixel units."""
+
+    mean: Tensor
+    std: Tensor
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        try:
+            self.network: Any = timm.create_model(name)
+        except RuntimeError as error:
+            raise SetupError("unknown_model", f"timm has no model named {name!r}.") from error
+        self.network.load_state_dict(load_file(classifier_weights(name)))
+        config = self.network.pretrained_cfg
+        self.classes: int = self.network.num_classes
+        self.dtype = torch.float32
+        self.register_buffer("mean", torch.tensor(config["mean"]).view(1, 3, 1, 1))
+        self.register_buffer("std", torch.tensor(config["std"]).view(1, 3, 1, 1))
+        self.eval().requires_grad_(False)
+
+    def forward(self, images: Tensor) -> Tensor:
+        logits: Tensor = self.network(self._normalise(images))
+        return logits.float()
+
+    def features(self, images: Tensor) -> tuple[Tensor, list[Tensor]]:
+        """The logits, and the feature maps of the last three stages."""
+        last, stages = self.network.forward_intermediates(self._normalise(images), indices=3)
+        return self.network.forward_head(last).float(), stages
+
+    def accelerate(self, device: torch.device, dtype: torch.dtype) -> Self:
+        """Make the same function cheaper to differentiate: fold batch norms, go channels-last, narrow the type."""
+        if any(type(module) is nn.BatchNorm2d for module in self.network.modules()):
+            _fold_batch_norms(self.network)
+        self.network.to(dtype=dtype, memory_format=torch.channels_last)
+        self.dtype = dtype
+        return self.to(device).requires_grad_(False)
+
+    def _normalise(self, images: Tensor) -> Tensor:
+        return ((images - self.mean) / self.std).to(self.dtype).contiguous(memory_format=torch.channels_last)
+
+
+def _fold_batch_norms(network: nn.Module) -> None:
+    modules: dict[Any, Any] = dict(network.named_modules())
+    for node in fx.symbolic_trace(network).graph.find_nodes(op="call_module"):
+        source = node.all_input_nodes[0]
+        norm, convolution = modules[node.target], modules.get(source.target)
+        if type(norm) is nn.BatchNorm2d and type(convolution) is nn.Conv2d and len(source.users) == 1:
+            network.set_submodule(source.target, fuse_conv_bn_eval(convolution, norm))
+            network.set_submodule(node.target, nn.Identity())

@@ -1,0 +1,25 @@
+"""Failures that have a message fit for users. Anything else is a bug, and keeps its traceback."""
+
+
+class PixrinseError(Exception):
+    """`code` is stable: programs may rely on it. The message is for people."""
+
+    def __init__(self, code: str, message: str) -> None:
+        super().__init__(code, message)
+        self.code = code
+        self.message = message
+
+    def __str__(self) -> str:
+        return self.message
+
+
+class CallerError(PixrinseError):
+    """The input is at fault, and sending it again will not help."""
+
+
+class ServiceError(PixrinseError):
+    """The service is at fault, or busy."""
+
+
+class SetupError(PixrinseError):
+    """The operator has something to fix before the service can start."""

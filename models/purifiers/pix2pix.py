@@ -1,0 +1,52 @@
+"""IDP (Rui and Gong, 2023): interpolation, a Wiener filter and a Pix2Pix generator, with noise added."""
+
+import torch
+from pydantic import NonNegativeFloat, PositiveInt, validate_call
+from torch import Tensor
+from torch.nn import functional as F
+
+from pixrinse.models.networks.unet import UNet
+from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.wiener import WienerFilter
+
+
+class Pix2Pix(Purifier):
+    """Colour gets more noise than brightness: photos hold little fine colour detail, and attacks hold a lot."""
+
+    @validate_call
+    def __init__(
+        self,
+        input_size: int,
+        *,
+        size: PositiveInt,
+        luma_noise: NonNegativeFloat,
+        chroma_noise: NonNegativeFloat,
+        mirror: bool,
+        width: PositiveInt,
+    ) -> None:
+        super().__init__(input_size)
+        if size % 8:
+            raise ValueError("size must be a multiple of 8")
+        self.size = size
+        self.mirror = mirror
+        self.noise_shape = (3, size, size)
+        rows = _bicubic(torch.eye(input_size)[None, None], size, input_size)[0, 0]
+        sigma = torch.tensor([luma_noise, chroma_noise, chroma_noise])
+        self.wiener = WienerFilter(rows, rows.flip(0) if mirror else rows, sigma)
+        self.generator = UNet(width)
+
+    def forward(self, images: Tensor, noise: Tensor) -> Tensor:
+        return self.generate(self.wiener(images, noise)).clamp(0, 1)
+
+    def generate(self, denoised: Tensor) -> Tensor:
+        correction: Tensor = self.generator((denoised - 0.5).contiguous(memory_format=torch.channels_last))
+        return denoised + 0.1 * correction.float()
+
+    def target(self, clean: Tensor) -> Tensor:
+        """What a perfect purifier would give: the clean image in the output's geometry."""
+        resized = _bicubic(clean, self.size, self.size).clamp(0, 1)
+        return resized.flip(-1) if self.mirror else resized
+
+
+def _bicubic(images: Tensor, height: int, width: int) -> Tensor:
+    return F.interpolate(images, (height, width), mode="bicubic", antialias=True)

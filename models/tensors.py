@@ -1,0 +1,31 @@
+"""Where torch runs, and the way between pixels and tensors."""
+
+import torch
+from torch import Tensor
+
+from pixrinse.models.hardware import cores
+from pixrinse.models.images import Pixels
+
+
+def best_device() -> torch.device:
+    """Also fits torch's threads to the CPU quota, which it ignores."""
+    torch.set_num_threads(min(cores(), torch.get_num_threads()))
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def gradient_dtype(device: torch.device) -> torch.dtype:
+    """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+    else:
+        native = torch.cpu._is_avx512_bf16_supported()
+    return torch.bfloat16 if native else torch.float32
+
+
+def to_images(pixels: Tensor) -> Tensor:
+    """uint8 (N, H, W, 3) to float (N, 3, H, W) in [0, 1]."""
+    return pixels.permute(0, 3, 1, 2).contiguous().float() / 255
+
+
+def to_pixels(images: Tensor) -> Pixels:
+    return (images.clamp(0, 1) * 255).round().byte().permute(0, 2, 3, 1).contiguous().cpu().numpy()

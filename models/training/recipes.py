@@ -1,0 +1,54 @@
+"""The ways to train Pix2Pix."""
+
+from dataclasses import dataclass
+
+from pydantic import JsonValue
+
+
+@dataclass(frozen=True)
+class Recipe:
+    scale: float  # The purifier's size over the classifier's input size.
+    luma_noise: float
+    chroma_noise: float
+    mirror: bool
+    attacked_pairs: bool
+    feature_weight: float  # L1 between the frozen classifier's features, relative to their size.
+    logit_weight: float  # KL divergence from its prediction on the clean image.
+    adversarial_weight: float
+    pixel_only_share: float  # The first rounds skip the classifier, which is most of a step's cost.
+
+    def settings(self, input_size: int) -> dict[str, JsonValue]:
+        return {
+            "size": 8 * round(input_size * self.scale / 8),
+            "luma_noise": self.luma_noise,
+            "chroma_noise": self.chroma_noise,
+            "mirror": self.mirror,
+            "width": 32,
+        }
+
+
+RECIPES = {
+    "default": Recipe(
+        scale=176 / 224,
+        luma_noise=0.05,
+        chroma_noise=0.10,
+        mirror=True,
+        attacked_pairs=True,
+        feature_weight=0.2,
+        logit_weight=0.02,
+        adversarial_weight=0.001,
+        pixel_only_share=0.3,
+    ),
+    # The paper enlarges digits from 28 to 128 pixels. Photos are large already, so they grow only from 224 to 256.
+    "paper": Recipe(
+        scale=256 / 224,
+        luma_noise=0,
+        chroma_noise=0,
+        mirror=False,
+        attacked_pairs=False,
+        feature_weight=0,
+        logit_weight=0,
+        adversarial_weight=0.01,
+        pixel_only_share=1,
+    ),
+}

@@ -1,0 +1,36 @@
+"""Weights on disk: safetensors, with a format version. Nothing is unpickled."""
+
+import json
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save
+from torch import Tensor
+
+from pixrinse.models.errors import SetupError
+from pixrinse.models.files import replacing
+
+FORMAT_VERSION = "1"
+
+
+def save_weights(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    with replacing(path) as draft:
+        draft.write_bytes(save(plain, {"format_version": FORMAT_VERSION, "notes": json.dumps(notes)}))
+
+
+def load_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+    """The tensors, and the notes that were saved with them."""
+    try:
+        with safe_open(path, "pt") as file:
+            header = file.metadata() or {}
+            tensors = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    except (OSError, SafetensorError) as error:
+        raise SetupError("bad_weights", f"{path} is not a readable safetensors file: {error}") from error
+    if (version := header.get("format_version")) != FORMAT_VERSION:
+        raise SetupError("bad_weights", f"{path} has format version {version}; this release reads {FORMAT_VERSION}.")
+    if not all(tensor.isfinite().all() for tensor in tensors.values()):
+        raise SetupError("bad_weights", f"{path} holds NaN or infinite values.")
+    return tensors, json.loads(header["notes"])

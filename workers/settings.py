@@ -1,0 +1,70 @@
+"""Every setting, read once from PIXRINSE_* environment variables and passed down."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from pixrinse.models.errors import SetupError
+from pixrinse.models.profile import Profile, explain
+
+CommaSeparated = Annotated[list[str], NoDecode]
+
+
+class Settings(BaseSettings):
+    """docs/settings.md says what each one means."""
+
+    model_config = SettingsConfigDict(env_prefix="PIXRINSE_", env_ignore_empty=True, frozen=True)
+
+    home: Path = Path("~/.pixrinse")
+    profile: str = "default"
+    redis_url: str | None = Field(None, repr=False, pattern=r"^(redis|rediss|unix)://")
+
+    admin_token: str | None = Field(None, repr=False)
+    api_keys: CommaSeparated = Field([], repr=False)
+    secret: str | None = Field(None, repr=False)
+    allow_anonymous: bool = False
+    allowed_purifiers: CommaSeparated = []
+
+    max_upload_mb: PositiveInt = 128
+    max_batch_files: PositiveInt = 256
+    queue_size: PositiveInt = 256
+    timeout_s: PositiveFloat = 30
+
+    engine: Literal["auto", "openvino", "torch"] = "auto"
+    precision: Literal["auto", "int8", "bf16", "fp32"] = "auto"
+    threads: PositiveInt | None = None
+
+    @field_validator("api_keys", "allowed_purifiers", mode="before")
+    @classmethod
+    def _split(cls, value: str | list[str]) -> list[str]:
+        return value.replace(",", " ").split() if isinstance(value, str) else value
+
+    @field_validator("admin_token", "secret")
+    @classmethod
+    def _strip(cls, value: str | None) -> str | None:
+        """Secrets mounted from files often end in a newline."""
+        return (value or "").strip() or None
+
+    @field_validator("home")
+    @classmethod
+    def _expand(cls, value: Path) -> Path:
+        return value.expanduser().resolve()
+
+    def load_profile(self) -> Profile:
+        profile = Profile(self.profile)
+        if unknown := set(self.allowed_purifiers) - set(profile.manifest.purifiers):
+            raise SetupError(
+                "bad_setting",
+                f"PIXRINSE_ALLOWED_PURIFIERS names {', '.join(sorted(unknown))}, "
+                f"but the profile has only {', '.join(profile.manifest.purifiers)}.",
+            )
+        return profile
+
+
+def read_settings() -> Settings:
+    try:
+        return Settings()
+    except ValidationError as error:
+        raise SetupError("bad_setting", f"A PIXRINSE_* setting is not valid. {explain(error)}") from None
