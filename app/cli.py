@@ -20,6 +20,38 @@ cli = typer.Typer(
 train = typer.Typer(help="Train a purifier on your own images.", no_args_is_help=True)
 cli.add_typer(train, name="train")
 
+Host = Annotated[str, Option(help="Any address but loopback needs PIXRINSE_API_KEYS.")]
+Port = Annotated[int, Option(min=0, max=65535)]
+
+
+@cli.command()
+def serve(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run the whole service in one process. It needs no other server."""
+    from pixrinse.app.embedded import run_embedded
+    from pixrinse.workers.settings import read_settings
+
+    run_embedded(read_settings(), host, port)
+
+
+@cli.command()
+def gateway(host: Host = "127.0.0.1", port: Port = 8000) -> None:
+    """Run a gateway, which queues uploads on PIXRINSE_REDIS_URL."""
+    from pixrinse.app.gateway.server import Gateway, redis_dispatcher
+    from pixrinse.workers.settings import read_settings
+
+    settings = read_settings()
+    profile = settings.load_profile()
+    Gateway(settings, profile, redis_dispatcher(settings, profile), host, port).run()
+
+
+@cli.command()
+def worker() -> None:
+    """Run a worker, on a GPU if there is one, which takes uploads from PIXRINSE_REDIS_URL."""
+    from pixrinse.workers.inference import run_worker
+    from pixrinse.workers.settings import read_settings
+
+    run_worker(read_settings())
+
 
 @train.command()
 def pix2pix(
@@ -47,5 +79,5 @@ def main() -> None:
     logging.getLogger("pixrinse").setLevel(logging.INFO)
     try:
         cli()
-    except PixrinseError as error:
+    except (PixrinseError, PermissionError) as error:
         sys.exit(f"Error: {error}")

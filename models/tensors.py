@@ -7,9 +7,9 @@ from pixrinse.models.hardware import cores
 from pixrinse.models.images import Pixels
 
 
-def best_device() -> torch.device:
+def best_device(threads: int | None = None) -> torch.device:
     """Also fits torch's threads to the CPU quota, which it ignores."""
-    torch.set_num_threads(min(cores(), torch.get_num_threads()))
+    torch.set_num_threads(threads or min(cores(), torch.get_num_threads()))
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 

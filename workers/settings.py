@@ -31,6 +31,7 @@ class Settings(BaseSettings):
     max_batch_files: PositiveInt = 256
     queue_size: PositiveInt = 256
     timeout_s: PositiveFloat = 30
+    upload_timeout_s: PositiveFloat = 120
 
     engine: Literal["auto", "openvino", "torch"] = "auto"
     precision: Literal["auto", "int8", "bf16", "fp32"] = "auto"
@@ -51,6 +52,14 @@ class Settings(BaseSettings):
     @classmethod
     def _expand(cls, value: Path) -> Path:
         return value.expanduser().resolve()
+
+    def require_redis(self) -> str:
+        if not self.redis_url:
+            raise SetupError(
+                "bad_setting",
+                "Set PIXRINSE_REDIS_URL, such as redis://localhost:6379, or run `pixrinse serve`, which needs no Redis.",
+            )
+        return self.redis_url
 
     def load_profile(self) -> Profile:
         profile = Profile(self.profile)

@@ -1,0 +1,50 @@
+"""A gateway and a worker in one process."""
+
+import signal
+import sys
+import threading
+
+from pixrinse.app.gateway.server import Gateway, redis_dispatcher
+from pixrinse.workers.inference import warm_engine, work
+from pixrinse.workers.secrets import noise_secret
+from pixrinse.workers.settings import Settings
+from pixrinse.workers.transports.base import Dispatcher, Inbox
+from pixrinse.workers.transports.memory import MemoryQueue
+from pixrinse.workers.transports.redis_inbox import RedisInbox
+from pixrinse.workers.transports.wire import Keys
+
+
+def run_embedded(settings: Settings, host: str, port: int) -> None:
+    """The gateway answers probes while the worker loads. When either ends, so does the other."""
+    profile = settings.load_profile()
+    dispatcher: Dispatcher
+    inbox: Inbox
+    if settings.redis_url:
+        dispatcher, inbox = redis_dispatcher(settings, profile), RedisInbox(settings.redis_url, Keys(profile))
+    else:
+        dispatcher = inbox = MemoryQueue(settings.queue_size, noise_secret(settings))
+    gateway = Gateway(settings, profile, dispatcher, host, port)
+    stop, warm = threading.Event(), threading.Event()
+    failures: list[Exception] = []
+
+    def run_worker() -> None:
+        try:
+            engine = warm_engine(settings, profile)
+            warm.set()
+            work(engine, inbox, stop)
+        except Exception as error:
+            failures.append(error)
+        gateway.stop()
+
+    # uvicorn drains, then raises the signal again. By default that would end the process before the worker stops.
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    worker = threading.Thread(target=run_worker, daemon=True)
+    worker.start()
+    try:
+        gateway.run()
+    finally:
+        stop.set()
+        if warm.is_set():
+            worker.join()
+    if failures:
+        raise failures[0]

@@ -1,0 +1,81 @@
+"""Every error, as an RFC 9457 problem document."""
+
+from collections.abc import Mapping
+from http import HTTPStatus
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
+from pydantic import BaseModel, Field
+from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
+
+from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
+
+MEDIA_TYPE = "application/problem+json"
+
+# Other codes are 422 when the caller is at fault, and 500 when the service is.
+STATUSES = {
+    "bad_request": 400,
+    "unauthorized": 401,
+    "admin_required": 403,
+    "not_found": 404,
+    "method_not_allowed": 405,
+    "upload_timeout": 408,
+    "upload_too_large": 413,
+    "too_many_files": 413,
+    "too_many_pixels": 413,
+    "unsupported_format": 415,
+    "overloaded": 429,
+    "not_ready": 503,
+    "queue_unavailable": 503,
+    "deadline_exceeded": 504,
+}
+HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
+
+
+class Problem(BaseModel):
+    type: str = "about:blank"
+    title: str = Field(examples=["Unprocessable Entity"])
+    status: int = Field(examples=[422])
+    code: str = Field(description="Stable: programs may rely on it.", examples=["corrupt_image"])
+    detail: str = Field(examples=["The JPEG file is truncated or corrupt."])
+    request_id: str
+
+    @classmethod
+    def of(cls, error: PixrinseError, request_id: str) -> "Problem":
+        status = HTTPStatus(STATUSES.get(error.code, 422 if isinstance(error, CallerError) else 500))
+        return cls(title=status.phrase, status=status, code=error.code, detail=error.message, request_id=request_id)
+
+    def response(self, headers: Mapping[str, str] | None = None) -> Response:
+        return Response(self.model_dump_json(), self.status, headers or HEADERS.get(self.status), MEDIA_TYPE)
+
+
+DOCUMENTED: dict[int | str, dict[str, Any]] = {
+    statuses: {"description": description, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
+    for statuses, description in [("4XX", "The request was refused."), ("5XX", "The service could not answer.")]
+}
+
+
+def install_handlers(app: FastAPI) -> None:
+    for kind in (PixrinseError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+        app.add_exception_handler(kind, _handle)
+
+
+async def _handle(request: Request, error: Exception) -> Response:
+    return Problem.of(_named(error), request.state.request_id).response(getattr(error, "headers", None))
+
+
+def _named(error: Exception) -> PixrinseError:
+    match error:
+        case PixrinseError():
+            return error
+        case RequestValidationError():
+            faults = (f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}" for e in error.errors())
+            return CallerError("invalid_request", "; ".join(faults).encode(errors="replace").decode())
+        case HTTPException():
+            code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "bad_request")
+            return CallerError(code, error.detail)
+        case ClientDisconnect():
+            return CallerError("bad_request", "The upload was broken off.")
+    return ServiceError("internal_error", "The gateway failed. Its log says why.")

@@ -1,0 +1,56 @@
+"""The shapes of requests and answers."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from pixrinse.app.gateway.problems import Problem
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(extra="forbid")  # A mistyped option is an error, not a silent default.
+
+    top_k: int = Field(5, ge=1, le=1000, description="How many classes to list.")
+    purifier: str | None = Field(None, description="One that the operator has not allowed needs the admin token.")
+    seed: int | None = Field(None, ge=0, lt=2**64, description="Replaces the secret noise seed. Admin only.")
+    strength: float | None = Field(None, ge=0, le=4, description="Multiplies pix2pix's noise. Admin only.")
+
+
+class Prediction(BaseModel):
+    label: str = Field(examples=["tabby"])
+    class_id: int = Field(examples=[281])
+    confidence: float = Field(description="A softmax score. It says nothing about attacks.", examples=[0.62])
+
+
+class Timing(BaseModel):
+    decode: float = Field(examples=[2.1])
+    queue: float = Field(examples=[0.3])
+    inference: float = Field(description="Of the whole batch that the image was in.", examples=[8.4])
+    total: float = Field(examples=[11.2])
+
+
+class Classification(Prediction):
+    request_id: str = Field(examples=["5f0c2a7e9b1d4c38a6e07d41c2b9f3aa"])
+    top_k: list[Prediction]
+    purifier: str = Field(examples=["pix2pix"])
+    model: str = Field(examples=["resnet50.a1_in1k"])
+    timing_ms: Timing
+
+
+class Failure(BaseModel):
+    error: Problem
+
+
+class Batch(BaseModel):
+    request_id: str
+    results: list[Classification | Failure] = Field(description="One for each file, in order.")
+
+
+class Health(BaseModel):
+    status: str = Field(examples=["ok"])
+
+
+class Status(BaseModel):
+    model: str = Field(examples=["resnet50.a1_in1k"])
+    profile_fingerprint: str
+    default_purifier: str
+    purifiers: list[str]
+    workers: dict[str, str] = Field(description="Each warm worker's engine.", examples=[{"embedded": "openvino int8"}])

@@ -1,0 +1,78 @@
+"""Puts the gateway together."""
+
+import logging
+import socket
+from importlib.metadata import version
+
+import uvicorn
+from fastapi import FastAPI
+
+from pixrinse.app.gateway.access import Access, check_bind
+from pixrinse.app.gateway.gate import Gate
+from pixrinse.app.gateway.pipeline import Pipeline
+from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
+from pixrinse.app.gateway.routes import inference_routes, status_routes
+from pixrinse.models.errors import SetupError
+from pixrinse.models.profile import Profile
+from pixrinse.workers.secrets import admin_token, noise_secret
+from pixrinse.workers.settings import Settings
+from pixrinse.workers.transports.base import Dispatcher
+from pixrinse.workers.transports.redis_dispatcher import RedisDispatcher
+from pixrinse.workers.transports.wire import Keys
+
+log = logging.getLogger(__name__)
+
+KEEP_ALIVE_S = 75  # Longer than a load balancer's usual 60, or it would reuse a closing connection and give a 502.
+
+
+def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> FastAPI:
+    app = FastAPI(
+        title="pixrinse",
+        summary="Purifies each image before classifying it.",
+        version=version("pixrinse"),
+        lifespan=lambda _: dispatcher.connected(),
+        responses=DOCUMENTED,
+        redoc_url=None,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    pipeline = Pipeline(settings, profile, dispatcher)
+    app.include_router(inference_routes(pipeline))
+    app.include_router(status_routes(pipeline))
+    app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), settings)
+    install_handlers(app)
+    app.openapi()["components"]["securitySchemes"] = {"bearer": {"type": "http", "scheme": "bearer"}}
+    return app
+
+
+def redis_dispatcher(settings: Settings, profile: Profile) -> RedisDispatcher:
+    url, secret = settings.require_redis(), noise_secret(settings)
+    return RedisDispatcher(url, Keys(profile), settings.queue_size, secret, share_secret=not settings.secret)
+
+
+class Gateway:
+    """Takes its port when it is made, so that a clash shows before any model loads."""
+
+    def __init__(self, settings: Settings, profile: Profile, dispatcher: Dispatcher, host: str, port: int) -> None:
+        check_bind(host, settings)
+        ipv6 = ":" in host
+        try:
+            self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET)
+        except OSError as error:
+            raise SetupError("bad_bind", f"Cannot listen on {host}, port {port}: {error.strerror}") from error
+        config = uvicorn.Config(
+            create_app(settings, profile, dispatcher),
+            timeout_keep_alive=KEEP_ALIVE_S,
+            timeout_graceful_shutdown=round(settings.timeout_s) + 1,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            ws="none",
+        )
+        self._server = uvicorn.Server(config)
+        log.info("Listening on http://%s:%d", f"[{host}]" if ipv6 else host, self._socket.getsockname()[1])
+
+    def run(self) -> None:
+        self._server.run([self._socket])
+
+    def stop(self) -> None:
+        self._server.should_exit = True

@@ -1,0 +1,76 @@
+"""Turns a profile's torch modules into OpenVINO graphs. `cache.py` runs it as a program."""
+
+import json
+import sys
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from pixrinse.models.defence import load_classifier
+from pixrinse.models.engines.cache import INDEX, REFUSED
+from pixrinse.models.engines.calibration import calibration_pixels
+from pixrinse.models.engines.runtime import openvino
+from pixrinse.models.errors import SetupError
+from pixrinse.models.profile import Profile
+from pixrinse.models.purifiers import load_purifier
+from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.tensors import best_device, to_images
+
+
+class FromPixels(nn.Module):
+    def __init__(self, purifier: Purifier) -> None:
+        super().__init__()
+        self.purifier = purifier
+
+    def forward(self, pixels: Tensor, noise: Tensor) -> Tensor:
+        images: Tensor = self.purifier(to_images(pixels), noise)
+        return images
+
+
+def export(profile: Profile, folder: Path, quantise: bool) -> None:
+    purifiers = {name: load_purifier(profile, name) for name in profile.manifest.purifiers}
+    classifier = load_classifier(profile)
+    pixels = torch.from_numpy(calibration_pixels(profile.manifest.input.size))
+    torch.manual_seed(0)
+    folder.mkdir()
+    index = {}
+    for number, (name, purifier) in enumerate(purifiers.items()):
+        # `none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks.
+        tuned = type(purifier) is not Purifier
+        stage = FromPixels(purifier).eval()
+        inputs = [(row, torch.randn(1, *purifier.noise_shape)) for row in pixels.split(1)]
+        purified = [(stage(*row),) for row in inputs]
+        if not all(images.isfinite().all() for (images,) in purified):
+            raise SetupError("bad_profile", f"The purifier {name!r} produces NaN or infinity.")
+        files = {"purifier": f"purifier-{number}.xml", "classifier": f"classifier-{number}.xml"}
+        _save(stage, inputs, folder / files["purifier"], quantise and tuned)
+        _save(classifier, purified, folder / files["classifier"], quantise and tuned)
+        index[name] = files | {"noise_shape": purifier.noise_shape, "mirror": purifier.mirror, "tuned": tuned}
+    (folder / INDEX).write_text(json.dumps(index))
+
+
+def _save(module: nn.Module, inputs: list[Any], path: Path, quantise: bool) -> None:
+    graph = openvino.convert_model(module, example_input=inputs[0], input=[tuple(x.shape) for x in inputs[0]])
+    if quantise:
+        import nncf
+
+        graph = nncf.quantize(
+            graph,
+            nncf.Dataset([[x.numpy() for x in row] for row in inputs]),
+            subset_size=len(inputs),
+            preset=nncf.QuantizationPreset.MIXED,
+            # Spectra span too many orders of magnitude for 8 bits.
+            ignored_scope=nncf.IgnoredScope(patterns=[".*wiener.*"], validate=False),
+        )
+    openvino.save_model(graph, path, compress_to_fp16=False)
+
+
+if __name__ == "__main__":
+    best_device()
+    try:
+        export(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] == "int8")
+    except SetupError as error:
+        print(error)
+        sys.exit(REFUSED)

@@ -1,0 +1,26 @@
+"""The kinds of purifier that a profile can name. To add one, write a `Purifier` and list it here."""
+
+from pixrinse.models.errors import SetupError
+from pixrinse.models.profile import Profile
+from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.pix2pix import Pix2Pix
+from pixrinse.models.weightfiles import load_weights
+
+KINDS: dict[str, type[Purifier]] = {
+    "none": Purifier,
+    "pix2pix": Pix2Pix,
+}
+
+
+def load_purifier(profile: Profile, name: str) -> Purifier:
+    spec = profile.manifest.purifiers[name]
+    if spec.kind not in KINDS:
+        raise SetupError("bad_profile", f"{name!r} is of kind {spec.kind!r}; the kinds are {', '.join(KINDS)}.")
+    path = profile.weights(name)
+    try:
+        purifier = KINDS[spec.kind](profile.manifest.input.size, **spec.settings)
+        purifier.load_state_dict(load_weights(path)[0] if path else {})
+    except (TypeError, ValueError, RuntimeError) as error:
+        reason = " ".join(str(error).split())[:300]
+        raise SetupError("bad_profile", f"The settings and weights of {name!r} do not fit: {reason}") from error
+    return purifier.eval().requires_grad_(False)

@@ -1,0 +1,1 @@
+"""The queue between gateways and workers. Only this differs between embedded and distributed mode."""
