@@ -1,6 +1,6 @@
 """A frozen, pretrained timm classifier that takes pixels."""
 
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import timm
 import torch
@@ -15,13 +15,14 @@ from pixrinse.models.hub import classifier_weights
 class Classifier(nn.Module):
     """(N, 3, H, W) in [0, 1] to logits. It normalises inside, so every epsilon and sigma is in pixel units."""
 
+    network: Any
     mean: Tensor
     std: Tensor
 
     def __init__(self, name: str) -> None:
         super().__init__()
         try:
-            self.network: Any = timm.create_model(name)
+            self.network = cast(Any, timm.create_model(name))
         except RuntimeError as error:
             raise SetupError("unknown_model", f"timm has no model named {name!r}.") from error
         self.network.load_state_dict(load_file(classifier_weights(name)))

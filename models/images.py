@@ -42,6 +42,8 @@ def decode(data: bytes, geometry: Geometry) -> Pixels:
         limit = MAX_CAMERA_PIXELS if image.format in ("JPEG", "MPO", "HEIF") else MAX_OTHER_PIXELS
         if image.width * image.height > limit or max(image.size) > MAX_SIDE:
             raise Image.DecompressionBombError
+        if image.format == "HEIF":
+            _check_boxes(data)
         # A large JPEG is decoded at a half, a quarter or an eighth of its size.
         reduced = image.draft(None, (geometry.resize, geometry.resize))
         _align_colour_key(image)
@@ -81,6 +83,20 @@ def _named_failures(data: bytes) -> Iterator[None]:
         raise CallerError(
             "unsupported_format", "The file is not a JPEG, PNG, WebP, AVIF, HEIC, GIF, BMP or TIFF image."
         ) from error
+
+
+def _check_boxes(data: bytes) -> None:
+    """libheif paints the missing tiles of a truncated photo black. The lengths of the file's boxes give it away."""
+    start = 0
+    while (kind := data[start + 4 : start + 8]) in (b"ftyp", b"meta", b"free", b"mdat"):
+        length = int.from_bytes(data[start : start + 4])
+        if length == 1:
+            length = int.from_bytes(data[start + 8 : start + 16])
+        if start + length > len(data):
+            raise EOFError(kind)
+        if length < 8 or kind == b"mdat":
+            return
+        start += length
 
 
 def _align_colour_key(image: Any) -> None:

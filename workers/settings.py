@@ -57,7 +57,7 @@ class Settings(BaseSettings):
         if not self.redis_url:
             raise SetupError(
                 "bad_setting",
-                "Set PIXRINSE_REDIS_URL, such as redis://localhost:6379, or run `pixrinse serve`, which needs no Redis.",
+                "Set PIXRINSE_REDIS_URL, such as redis://localhost:6379. `pixrinse serve` needs no Redis.",
             )
         return self.redis_url
 

@@ -69,7 +69,8 @@ class Gateway:
             ws="none",
         )
         self._server = uvicorn.Server(config)
-        log.info("Listening on http://%s:%d", f"[{host}]" if ipv6 else host, self._socket.getsockname()[1])
+        self.url = f"http://{f'[{host}]' if ipv6 else host}:{self._socket.getsockname()[1]}"
+        log.info("Listening on %s", self.url)
 
     def run(self) -> None:
         self._server.run([self._socket])

@@ -3,6 +3,7 @@
 from pathlib import Path
 
 from pixrinse.models.engines.base import Engine
+from pixrinse.models.errors import SetupError
 from pixrinse.models.hardware import cores, cpu_precision, has_cuda_driver
 from pixrinse.models.profile import Profile
 
@@ -16,6 +17,8 @@ def load_engine(
 
         return EagerEngine(profile, threads)
 
+    if precision == "int8" != cpu_precision():
+        raise SetupError("bad_setting", "int8 needs a processor with VNNI or AMX: without, it gives wrong answers.")
     from pixrinse.models.engines.tuned import TunedEngine
 
     return TunedEngine(profile, cache, cpu_precision() if precision == "auto" else precision, threads or cores())

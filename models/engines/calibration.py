@@ -19,7 +19,9 @@ def calibration_pixels(size: int) -> Pixels:
     """Crops at many scales, half of them recoloured, to reach more of the networks' range than four photos do."""
     rng = random.Random(0)
     geometry = Geometry(size=2 * size, resize=2 * size)
-    photos = [to_images(torch.from_numpy(decode(p.read_bytes(), geometry))[None]) for p in sorted(SAMPLES.glob("*.jpg"))]
+    photos = [
+        to_images(torch.from_numpy(decode(p.read_bytes(), geometry))[None]) for p in sorted(SAMPLES.glob("*.jpg"))
+    ]
     return to_pixels(torch.cat([_vary(photos[index % len(photos)], size, rng) for index in range(COUNT)]))
 
 

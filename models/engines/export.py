@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from pixrinse.models.defence import load_classifier
 from pixrinse.models.engines.cache import INDEX, REFUSED
 from pixrinse.models.engines.calibration import calibration_pixels
+from pixrinse.models.engines.equalise import equalise
 from pixrinse.models.engines.runtime import openvino
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
@@ -31,7 +32,7 @@ class FromPixels(nn.Module):
 
 def export(profile: Profile, folder: Path, quantise: bool) -> None:
     purifiers = {name: load_purifier(profile, name) for name in profile.manifest.purifiers}
-    classifier = load_classifier(profile)
+    classifier = load_classifier(profile).accelerate(torch.device("cpu"), torch.float32)
     pixels = torch.from_numpy(calibration_pixels(profile.manifest.input.size))
     torch.manual_seed(0)
     folder.mkdir()
@@ -44,6 +45,8 @@ def export(profile: Profile, folder: Path, quantise: bool) -> None:
         purified = [(stage(*row),) for row in inputs]
         if not all(images.isfinite().all() for (images,) in purified):
             raise SetupError("bad_profile", f"The purifier {name!r} produces NaN or infinity.")
+        if quantise and tuned:
+            equalise(classifier, torch.cat([images for (images,) in purified]))
         files = {"purifier": f"purifier-{number}.xml", "classifier": f"classifier-{number}.xml"}
         _save(stage, inputs, folder / files["purifier"], quantise and tuned)
         _save(classifier, purified, folder / files["classifier"], quantise and tuned)
@@ -55,6 +58,7 @@ def _save(module: nn.Module, inputs: list[Any], path: Path, quantise: bool) -> N
     graph = openvino.convert_model(module, example_input=inputs[0], input=[tuple(x.shape) for x in inputs[0]])
     if quantise:
         import nncf
+        from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
         graph = nncf.quantize(
             graph,
@@ -63,6 +67,10 @@ def _save(module: nn.Module, inputs: list[Any], path: Path, quantise: bool) -> N
             preset=nncf.QuantizationPreset.MIXED,
             # Spectra span too many orders of magnitude for 8 bits.
             ignored_scope=nncf.IgnoredScope(patterns=[".*wiener.*"], validate=False),
+            advanced_parameters=nncf.AdvancedQuantizationParameters(
+                activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,  # Clipping costs accuracy.
+                overflow_fix=nncf.OverflowFix.DISABLE,  # VNNI does not overflow.
+            ),
         )
     openvino.save_model(graph, path, compress_to_fp16=False)
 

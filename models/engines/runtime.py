@@ -5,6 +5,6 @@ import sys
 # OpenVINO reports its own import. It and NNCF both use silent stubs when this package cannot be imported.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
-import openvino
+import openvino  # noqa: E402
 
 __all__ = ["openvino"]

@@ -1,7 +1,9 @@
 """The kinds of purifier that a profile can name. To add one, write a `Purifier` and list it here."""
 
+from pydantic import ValidationError
+
 from pixrinse.models.errors import SetupError
-from pixrinse.models.profile import Profile
+from pixrinse.models.profile import Profile, explain
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.weightfiles import load_weights
@@ -21,6 +23,6 @@ def load_purifier(profile: Profile, name: str) -> Purifier:
         purifier = KINDS[spec.kind](profile.manifest.input.size, **spec.settings)
         purifier.load_state_dict(load_weights(path)[0] if path else {})
     except (TypeError, ValueError, RuntimeError) as error:
-        reason = " ".join(str(error).split())[:300]
+        reason = explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split())[:300]
         raise SetupError("bad_profile", f"The settings and weights of {name!r} do not fit: {reason}") from error
     return purifier.eval().requires_grad_(False)

@@ -11,7 +11,6 @@ from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from itertools import cycle
 from pathlib import Path
-from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -82,7 +81,7 @@ class Trainer:
         if self.recipe.attacked_pairs:
             self.classifier = Classifier(base.manifest.classifier).accelerate(self.device, self.dtype)
             self.surrogate = Classifier(run.surrogate).accelerate(self.device, self.dtype)
-        self.settings: dict[str, Any] = self.recipe.settings(base.manifest.input.size)
+        self.settings = self.recipe.settings(base.manifest.input.size)
         self.settings["mirror"] &= run.mirror
         torch.manual_seed(run.seed)
         self.purifier = Pix2Pix(base.manifest.input.size, **self.settings)
@@ -96,7 +95,8 @@ class Trainer:
         torch.manual_seed(rng.getrandbits(63))
         clean = photos.draw(self.run.round_size, rng).to(self.device)
         targets = self.purifier.target(clean)
-        directions, references = torch.zeros_like(clean), []
+        directions = torch.zeros_like(clean)
+        references: list[Tensor] = []
         if self.recipe.attacked_pairs and number >= int(self.recipe.pixel_only_share * self.run.rounds):
             directions, references = self._consult_classifier(clean, targets)
         batches = [batch for _ in range(PASSES) for batch in torch.randperm(len(clean)).split(BATCH)]
@@ -132,7 +132,7 @@ class Trainer:
         loss.backward(inputs=list(self.purifier.parameters()))
         nn.utils.clip_grad_norm_(self.purifier.parameters(), 1.0, error_if_nonfinite=True)
         self.optimizer.step()
-        return loss.item()
+        return float(loss.detach())
 
     def _classifier_loss(self, outputs: Tensor, clean_logits: Tensor, *clean_features: Tensor) -> Tensor:
         logits, features = self.classifier.features(outputs)

@@ -1,8 +1,7 @@
 """The ways to train Pix2Pix."""
 
 from dataclasses import dataclass
-
-from pydantic import JsonValue
+from typing import Any
 
 
 @dataclass(frozen=True)
@@ -17,7 +16,7 @@ class Recipe:
     adversarial_weight: float
     pixel_only_share: float  # The first rounds skip the classifier, which is most of a step's cost.
 
-    def settings(self, input_size: int) -> dict[str, JsonValue]:
+    def settings(self, input_size: int) -> dict[str, Any]:
         return {
             "size": 8 * round(input_size * self.scale / 8),
             "luma_noise": self.luma_noise,

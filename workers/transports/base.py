@@ -28,7 +28,8 @@ class Dispatcher(ABC):
             raise ServiceError("not_ready", "No warm worker with this profile is running yet. Try again shortly.")
 
     async def submit(self, task: Task) -> Reply:
-        self._waiting[task.id] = answer = asyncio.get_running_loop().create_future()
+        answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self._waiting[task.id] = answer
         try:
             async with asyncio.timeout(task.deadline - time.monotonic()):
                 receipt = await self._enqueue(task)

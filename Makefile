@@ -1,0 +1,33 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+MANIFESTS := pyproject.toml $(wildcard requirements/*.txt)
+
+.PHONY: run test lint bench
+
+run: $(VENV)/.base
+	$(BIN)/pixrinse serve $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/pytest $(ARGS)
+
+# mypy cannot follow setuptools' package-dir mapping, so it reads the source through links.
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	mkdir -p build/view/pixrinse
+	for name in app workers models; do ln -sfn ../../../$$name build/view/pixrinse/$$name; done
+	$(BIN)/mypy
+	PYTHONPATH=build/view $(BIN)/lint-imports
+
+bench: $(VENV)/.bench
+	$(BIN)/python benchmarks/throughput.py $(ARGS)
+
+$(VENV)/.base: $(MANIFESTS)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install -e .
+	touch $@
+
+$(VENV)/.dev $(VENV)/.bench: $(VENV)/.%: $(VENV)/.base
+	$(BIN)/pip install -e '.[$*]'
+	touch $@

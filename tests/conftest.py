@@ -1,0 +1,80 @@
+import csv
+import os
+from pathlib import Path
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from pixrinse.models.hub import classifier_weights
+from pixrinse.models.profile import Profile
+
+from services import ROOT, Deployment, lacking
+
+settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def data():
+    folder = Path(os.environ.get("PIXRINSE_TEST_DATA", "/nonexistent"))
+    return folder.resolve() if folder.is_dir() else lacking("the public test data, in PIXRINSE_TEST_DATA")
+
+
+@pytest.fixture(scope="session")
+def photos(data):
+    """The evaluation photos, as (path, label)."""
+    rows = csv.DictReader((data / "photos-eval/labels.csv").read_text().splitlines())
+    return [(data / "photos-eval" / row["filename"], int(row["label"])) for row in rows]
+
+
+@pytest.fixture(scope="session")
+def profile():
+    return Profile()
+
+
+@pytest.fixture(scope="session")
+def embedded(tmp_path_factory, profile):
+    """A true first start, apart from the download, under a guard. Its export serves all other tests."""
+    for name in (profile.manifest.classifier, "resnet18.a1_in1k"):
+        classifier_weights(name)
+    folder = tmp_path_factory.mktemp("embedded")
+    (folder / "tmp").mkdir()
+    # Telemetry turns itself off when CI is set, which would hide it from the guard.
+    guard = {"PYTHONPATH": ROOT / "tests/guard", "GUARD_LOG": folder / "guard", "CI": "", "TMPDIR": folder / "tmp"}
+    with Deployment(folder, **guard) as deployment:
+        deployment.http = deployment.client(deployment.start("serve"))
+        yield deployment
+
+
+@pytest.fixture(scope="session")
+def engines(embedded):
+    return embedded.settings["home"] / "engines"
+
+
+def with_warm_cache(folder, engines):
+    (folder / "home").mkdir()
+    (folder / "home/engines").symlink_to(engines)
+    return Deployment(folder)
+
+
+@pytest.fixture(scope="session")
+def distributed(tmp_path_factory, engines):
+    """Two gateways and two workers on a real Redis."""
+    with with_warm_cache(tmp_path_factory.mktemp("distributed"), engines) as deployment:
+        deployment.start_redis()
+        gateways = [deployment.start("gateway") for _ in range(2)]
+        for worker in [deployment.start("worker") for _ in range(2)]:
+            worker.wait_for("Ready")
+        deployment.http = deployment.client(*gateways)
+        yield deployment
+
+
+@pytest.fixture(scope="session", params=["embedded", "distributed"])
+def http(request):
+    return request.getfixturevalue(request.param).http
+
+
+@pytest.fixture
+def deployment(tmp_path, engines):
+    with with_warm_cache(tmp_path, engines) as deployment:
+        yield deployment

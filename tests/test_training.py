@@ -1,0 +1,68 @@
+import shutil
+
+import pytest
+import torch
+
+from pixrinse.models.defence import load_defence
+from pixrinse.models.errors import CallerError
+from pixrinse.models.images import decode
+from pixrinse.models.profile import Profile
+from pixrinse.models.tensors import to_images
+from pixrinse.models.training.checkpoints import Checkpoint
+from pixrinse.models.training.pix2pix import Run, train_pix2pix
+from pixrinse.models.weightfiles import load_weights
+
+from services import CAT, CATS, ROOT, run
+
+TINY = Run("default", rounds=2, round_size=2, surrogate="resnet18.a1_in1k", mirror=True, seed=0)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Photos in a subfolder, with a text file among them."""
+    return shutil.copytree(ROOT / "models/samples", tmp_path / "photos/nested").parent
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(profile, folder, tmp_path, monkeypatch):
+    train_pix2pix(profile, folder, tmp_path / "whole", TINY)
+    saves, real_save = [], Checkpoint.save
+
+    def save_then_die(self, rounds_done):
+        real_save(self, rounds_done)
+        saves.append(rounds_done)
+        if rounds_done == 1:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(Checkpoint, "save", save_then_die)
+    with pytest.raises(KeyboardInterrupt):
+        train_pix2pix(profile, folder, tmp_path / "broken", TINY)
+    train_pix2pix(profile, folder, tmp_path / "broken", TINY)
+    whole, resumed = (load_weights(tmp_path / name / "checkpoint.safetensors")[0] for name in ("whole", "broken"))
+    assert saves == [1, 2]
+    assert whole["purifier.generator.head.weight"].any()
+    torch.testing.assert_close(resumed, whole)
+    with pytest.raises(CallerError, match="rounds was 2"):
+        train_pix2pix(profile, folder, tmp_path / "whole", Run(**vars(TINY) | {"rounds": 3}))
+
+
+def test_the_papers_recipe_enlarges_adds_no_noise_and_gives_a_working_profile(folder, tmp_path):
+    options = ["--recipe", "paper", "--rounds", 1, "--round-size", 5]
+    result = run("train", "pix2pix", "--data", folder, "--out", tmp_path / "out", *options)
+    assert result.returncode == 0, result.stderr
+    assert "8/8" in result.stderr
+    assert "CREDITS.txt" in result.stderr
+    trained = Profile(tmp_path / "out")
+    defence = load_defence(trained)
+    image = to_images(torch.from_numpy(decode(CAT, trained.manifest.input))[None])
+    assert defence.purifier.size > 224
+    assert torch.equal(defence(image), defence(image))
+    assert defence(image).argmax().item() in CATS
+
+
+def test_training_never_overwrites_a_folder_and_needs_images(profile, folder, tmp_path):
+    with pytest.raises(CallerError, match="not empty"):
+        train_pix2pix(profile, folder, folder, TINY)
+    for photo in folder.rglob("*.jpg"):
+        photo.write_bytes(b"")
+    with pytest.raises(CallerError, match="no readable image"):
+        train_pix2pix(profile, folder, tmp_path / "out", TINY)
