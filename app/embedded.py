@@ -3,9 +3,12 @@
 import signal
 import sys
 import threading
+from contextlib import nullcontext
 
 from pixrinse.app.gateway.server import Gateway, redis_dispatcher
 from pixrinse.workers.inference import warm_engine, work
+from pixrinse.workers.jobs.child import supervising
+from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.secrets import noise_secret
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.base import Dispatcher, Inbox
@@ -41,7 +44,9 @@ def run_embedded(settings: Settings, host: str, port: int) -> None:
     worker = threading.Thread(target=run_worker, daemon=True)
     worker.start()
     try:
-        gateway.run()
+        # On Redis, evaluations are for `pixrinse worker --jobs`.
+        with nullcontext() if settings.redis_url else supervising(Evaluations(settings.store())):
+            gateway.run()
     finally:
         stop.set()
         if warm.is_set():

@@ -51,6 +51,8 @@ class Manifest(Strict):
     def _default_exists(self) -> Self:
         if self.default_purifier not in self.purifiers:
             raise ValueError(f"default_purifier {self.default_purifier!r} is not among the purifiers")
+        if self.purifiers.get("none") != PurifierSpec(kind="none"):
+            raise ValueError('purifiers must include "none": {"kind": "none"}, the baseline of evaluations')
         return self
 
 
@@ -84,9 +86,13 @@ class Profile:
         return self.folder / name if name else None
 
     @cached_property
+    def classes_hash(self) -> str:
+        return hashlib.sha256("\n".join(self.labels).encode()).hexdigest()[:16]
+
+    @cached_property
     def fingerprint(self) -> str:
         """Equal for two profiles exactly when they describe the same defence, wherever they are stored."""
-        parts = [self.manifest.model_dump_json(), *self.labels]
+        parts = [self.manifest.model_dump_json(), self.classes_hash]
         parts += [file_hash(path) for name in self.manifest.purifiers if (path := self.weights(name))]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 

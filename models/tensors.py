@@ -7,9 +7,13 @@ from pixrinse.models.hardware import cores
 from pixrinse.models.images import Pixels
 
 
-def best_device(threads: int | None = None) -> torch.device:
-    """Also fits torch's threads to the CPU quota, which it ignores."""
+def limit_threads(threads: int | None = None) -> None:
+    """Torch counts the host's cores, not the container's quota."""
     torch.set_num_threads(threads or min(cores(), torch.get_num_threads()))
+
+
+def best_device(threads: int | None = None) -> torch.device:
+    limit_threads(threads)
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 

@@ -59,12 +59,13 @@ def with_warm_cache(folder, engines):
 
 @pytest.fixture(scope="session")
 def distributed(tmp_path_factory, engines):
-    """Two gateways and two workers on a real Redis."""
+    """Two gateways and two workers and a job worker on a real Redis."""
     with with_warm_cache(tmp_path_factory.mktemp("distributed"), engines) as deployment:
         deployment.start_redis()
         gateways = [deployment.start("gateway") for _ in range(2)]
         for worker in [deployment.start("worker") for _ in range(2)]:
             worker.wait_for("Ready")
+        deployment.start("worker", "--jobs")
         deployment.http = deployment.client(*gateways)
         yield deployment
 

@@ -1,6 +1,7 @@
 """Making and comparing images."""
 
 import io
+import zipfile
 
 import numpy as np
 from PIL import Image
@@ -20,3 +21,11 @@ def cat():
 
 def difference(a, b):
     return np.abs(np.asarray(a, float) - np.asarray(b, float)).mean()
+
+
+def zipped(files):
+    buffer = io.BytesIO()
+    with zipfile.ZipFile(buffer, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, content in files.items():
+            archive.writestr(name, content)
+    return buffer.getvalue()

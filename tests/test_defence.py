@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixrinse.models.attacks.pgd import pgd
-from pixrinse.models.attacks.victim import Victim
+from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import load_defence
 from pixrinse.models.engines import load_engine
@@ -107,7 +107,7 @@ def test_the_device_is_chosen_automatically(embedded):
 
 def test_a_real_purifier_that_yields_nan_is_an_error(profile, engines, samples):
     engine = load_engine(profile, engines, "torch")
-    engine.purifiers["pix2pix"].generator.head.bias.fill_(float("nan"))
+    engine.purifiers["pix2pix"].module.generator.head.bias.fill_(float("nan"))
     with pytest.raises(ServiceError, match="NaN"):
         engine.classify("pix2pix", samples)
 
@@ -116,8 +116,9 @@ def test_the_served_defence_survives_an_attack_that_ruins_the_classifier(embedde
     paths, labels = zip(*photos[:24], strict=True)
     device = best_device()
     clean = images_of([Sample(decode(path.read_bytes(), profile.manifest.input), 0) for path in paths]).to(device)
+    torch.manual_seed(0)
     victim = Victim(Classifier(profile.manifest.classifier).accelerate(device, gradient_dtype(device)))
-    attacked = pgd(victim, clean, torch.tensor(labels).to(device), 4 / 255, 10, torch.Generator().manual_seed(0))
+    attacked = pgd(victim, clean, Goal(torch.tensor(labels).to(device)), 4 / 255, 10)
 
     def correct(images, query):
         files = [("file", save(pixels)) for pixels in to_pixels(images)]

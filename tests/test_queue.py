@@ -34,9 +34,11 @@ class Puppet(Engine):
     name, streams, batch_size = "puppet", 1, 8
 
     def __init__(self):
-        self.traits = {"pix2pix": Traits((1,), mirror=False)}
         self.go = threading.Event()
         self.batches = []
+
+    def traits(self, purifier):
+        return Traits((1,), mirror=False)
 
     def _purify(self, purifier, pixels, noise):
         self.batches.append(levels := pixels[:, 0, 0, 0].tolist())

@@ -55,7 +55,21 @@ def test_the_readmes_example_works_as_printed(embedded):
 
 
 def test_the_gateway_runs_where_torch_is_absent(deployment, distributed):
-    absent = ["torch", "timm", "openvino", "nncf", "huggingface_hub", "safetensors", "filelock", "tqdm"]
+    absent = [
+        "torch",
+        "timm",
+        "openvino",
+        "nncf",
+        "huggingface_hub",
+        "safetensors",
+        "filelock",
+        "tqdm",
+        "httpx",
+        "rq",
+        "scipy",
+        "sklearn",
+        "jinja2",
+    ]
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from pixrinse.app.cli import main; main()"
     command = [sys.executable, "-c", script, "gateway", "--port", "0"]
     gateway = deployment.spawn(command, redis_url=distributed.settings["redis_url"])

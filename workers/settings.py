@@ -8,6 +8,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile, explain
+from pixrinse.workers.store import Store
 
 CommaSeparated = Annotated[list[str], NoDecode]
 
@@ -20,6 +21,7 @@ class Settings(BaseSettings):
     home: Path = Path("~/.pixrinse")
     profile: str = "default"
     redis_url: str | None = Field(None, repr=False, pattern=r"^(redis|rediss|unix)://")
+    store_url: str | None = Field(None, repr=False)
 
     admin_token: str | None = Field(None, repr=False)
     api_keys: CommaSeparated = Field([], repr=False)
@@ -28,6 +30,7 @@ class Settings(BaseSettings):
     allowed_purifiers: CommaSeparated = []
 
     max_upload_mb: PositiveInt = 128
+    max_dataset_mb: PositiveInt = 4096
     max_batch_files: PositiveInt = 256
     queue_size: PositiveInt = 256
     timeout_s: PositiveFloat = 30
@@ -60,6 +63,9 @@ class Settings(BaseSettings):
                 "Set PIXRINSE_REDIS_URL, such as redis://localhost:6379. `pixrinse serve` needs no Redis.",
             )
         return self.redis_url
+
+    def store(self) -> Store:
+        return Store(self.store_url or str(self.home / "store"))
 
     def load_profile(self) -> Profile:
         profile = Profile(self.profile)

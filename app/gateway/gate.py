@@ -46,10 +46,14 @@ class Gate:
             await Problem.of(error, request_id).response()(scope, receive, send_with_id)
 
     async def _upload(self, scope: Scope, receive: Receive, send: Send, declared: int) -> None:
-        self._check_size(declared)
-        if self.open_uploads >= self.settings.queue_size:
+        # A dataset is larger than an image, has more time in proportion, and goes to disk. The admin is never shed.
+        is_image = not scope["path"].startswith("/admin")
+        limit_mb = self.settings.max_dataset_mb if scope["path"] == "/admin/datasets" else self.settings.max_upload_mb
+        seconds = self.settings.upload_timeout_s * max(1, limit_mb / self.settings.max_upload_mb)
+        _check_size(declared, limit_mb)
+        if is_image and self.open_uploads >= self.settings.queue_size:
             raise queue_full()
-        deadline = asyncio.get_running_loop().time() + self.settings.upload_timeout_s
+        deadline = asyncio.get_running_loop().time() + seconds
         received = 0
 
         async def receive_within_limits() -> Message:
@@ -60,19 +64,20 @@ class Gate:
             except TimeoutError:
                 raise CallerError("upload_timeout", "The upload took too long to arrive.") from None
             received += (size := len(message.get("body", b"")))
-            self.bytes_held += size
-            self._check_size(received)
-            if self.bytes_held > UPLOADS_IN_MEMORY * self.settings.max_upload_mb * MB:
+            self.bytes_held += is_image * size
+            _check_size(received, limit_mb)
+            if is_image and self.bytes_held > UPLOADS_IN_MEMORY * limit_mb * MB:
                 raise queue_full()
             return message
 
-        self.open_uploads += 1
+        self.open_uploads += is_image
         try:
             await self.app(scope, receive_within_limits, send)
         finally:
-            self.open_uploads -= 1
-            self.bytes_held -= received
+            self.open_uploads -= is_image
+            self.bytes_held -= is_image * received
 
-    def _check_size(self, size: int) -> None:
-        if size > self.settings.max_upload_mb * MB:
-            raise CallerError("upload_too_large", f"The upload is over the limit of {self.settings.max_upload_mb} MB.")
+
+def _check_size(size: int, limit_mb: int) -> None:
+    if size > limit_mb * MB:
+        raise CallerError("upload_too_large", f"The upload is over the limit of {limit_mb} MB.")

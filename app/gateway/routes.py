@@ -13,10 +13,6 @@ from pixrinse.models.errors import PixrinseError
 
 BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
-# The gate checks tokens. This only tells OpenAPI that there is one to send.
-SECURED: dict[str, list[dict[str, list[str]]]] = {"security": [{"bearer": []}, {}]}
-ONE_IMAGE = documented_body(several=False) | SECURED
-
 QueryOptions = Annotated[Options, Query()]
 
 
@@ -27,13 +23,13 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
         pipeline.check(options, request.state.role)
         return await read_images(request, limit)
 
-    @router.post("/classify", openapi_extra=ONE_IMAGE)
+    @router.post("/classify", openapi_extra=documented_body())
     async def classify(request: Request, options: QueryOptions) -> Classification:
         """Purify an image, then classify it. Send it as the multipart field `file`, or as the raw body."""
         [data] = await uploaded(request, options, 1)
         return await pipeline.classify(data, options, request.state.request_id)
 
-    @router.post("/classify/batch", openapi_extra=documented_body(several=True) | SECURED)
+    @router.post("/classify/batch", openapi_extra=documented_body(several=True))
     async def classify_batch(request: Request, options: QueryOptions) -> Batch:
         """Classify several `file` parts. A bad file gets its own error, and spoils no other."""
         images = await uploaded(request, options, pipeline.settings.max_batch_files)
@@ -52,7 +48,7 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
 
     png = {"description": "The purified image.", "content": {"image/png": {}}}
 
-    @router.post("/purify", openapi_extra=ONE_IMAGE, response_class=Response, responses={200: png})
+    @router.post("/purify", openapi_extra=documented_body(), response_class=Response, responses={200: png})
     async def purify(request: Request, options: QueryOptions) -> Response:
         """The purified central square, at the size that the classifier sees, and the right way round."""
         [data] = await uploaded(request, options, 1)
@@ -75,7 +71,7 @@ def status_routes(pipeline: Pipeline) -> APIRouter:
         pipeline.dispatcher.check_ready()
         return Health(status="ready")
 
-    @router.get("/admin/status", openapi_extra=SECURED)
+    @router.get("/admin/status")
     async def status() -> Status:
         """What is deployed, and which workers run it."""
         manifest = pipeline.profile.manifest

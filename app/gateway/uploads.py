@@ -57,10 +57,12 @@ async def read_images(request: Request, limit: int) -> list[bytes]:
     return images
 
 
-def documented_body(several: bool) -> dict[str, Any]:
+def documented_body(several: bool = False, raw: bool = True) -> dict[str, Any]:
     """For OpenAPI, which cannot see a body that the route reads itself."""
     image = {"type": "string", "format": "binary"}
     field = {"type": "array", "items": image} if several else image
     form = {"type": "object", "properties": {"file": field}, "required": ["file"]}
-    content = {"multipart/form-data": {"schema": form}, "application/octet-stream": {"schema": image}}
+    content = {"multipart/form-data": {"schema": form}} | (
+        {"application/octet-stream": {"schema": image}} if raw else {}
+    )
     return {"requestBody": {"required": True, "content": content}}

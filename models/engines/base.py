@@ -31,7 +31,9 @@ class Engine(ABC):
     name: str
     streams: int  # How many threads should call it at once.
     batch_size: int
-    traits: dict[str, Traits]
+
+    @abstractmethod
+    def traits(self, purifier: str) -> Traits: ...
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """Logits, of shape (N, classes)."""
@@ -41,10 +43,10 @@ class Engine(ABC):
         """What the classifier would see, the right way round."""
         images = self._array(self._purified(purifier, samples)).transpose(0, 2, 3, 1)
         pixels: Pixels = (images.clip(0, 1) * 255).round().astype(np.uint8)
-        return np.ascontiguousarray(pixels[:, :, ::-1] if self.traits[purifier].mirror else pixels)
+        return np.ascontiguousarray(pixels[:, :, ::-1] if self.traits(purifier).mirror else pixels)
 
     def _purified(self, purifier: str, samples: Sequence[Sample]) -> Any:
-        shape = self.traits[purifier].noise_shape
+        shape = self.traits(purifier).noise_shape
         noise = np.stack([draw_noise(sample.seed, shape) * np.float32(sample.strength) for sample in samples])
         return self._finite(self._purify(purifier, np.stack([sample.pixels for sample in samples]), noise))
 

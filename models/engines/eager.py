@@ -12,20 +12,32 @@ from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.tensors import best_device, to_images
 
 
+class EagerPurifier:
+    def __init__(self, profile: Profile, name: str, device: torch.device | str = "cpu") -> None:
+        self.device = device
+        self.module = load_purifier(profile, name).to(device)
+        self.traits = Traits(self.module.noise_shape, self.module.mirror)
+
+    def __call__(self, pixels: Pixels, noise: Floats) -> Tensor:
+        images = to_images(torch.from_numpy(pixels).to(self.device))
+        purified: Tensor = self.module(images, torch.from_numpy(noise).to(self.device))
+        return purified
+
+
 class EagerEngine(Engine):
     def __init__(self, profile: Profile, threads: int | None = None) -> None:
-        self.device = best_device(threads)
-        self.name = f"torch fp32 {self.device.type}"
+        device = best_device(threads)
+        self.name = f"torch fp32 {device.type}"
         self.streams = 1
-        self.batch_size = 64 if self.device.type == "cuda" else 8
-        self.classifier = load_classifier(profile).accelerate(self.device, torch.float32)
-        self.purifiers = {name: load_purifier(profile, name).to(self.device) for name in profile.manifest.purifiers}
-        self.traits = {name: Traits(module.noise_shape, module.mirror) for name, module in self.purifiers.items()}
+        self.batch_size = 64 if device.type == "cuda" else 8
+        self.classifier = load_classifier(profile).accelerate(device, torch.float32)
+        self.purifiers = {name: EagerPurifier(profile, name, device) for name in profile.manifest.purifiers}
+
+    def traits(self, purifier: str) -> Traits:
+        return self.purifiers[purifier].traits
 
     def _purify(self, purifier: str, pixels: Pixels, noise: Floats) -> Tensor:
-        images = to_images(torch.from_numpy(pixels).to(self.device))
-        purified: Tensor = self.purifiers[purifier](images, torch.from_numpy(noise).to(self.device))
-        return purified
+        return self.purifiers[purifier](pixels, noise)
 
     def _classify(self, purifier: str, images: Tensor) -> Tensor:
         logits: Tensor = self.classifier(images)

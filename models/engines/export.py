@@ -17,7 +17,7 @@ from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.tensors import best_device, to_images
+from pixrinse.models.tensors import limit_threads, to_images
 
 
 class FromPixels(nn.Module):
@@ -39,7 +39,9 @@ def export(profile: Profile, folder: Path, quantise: bool) -> None:
     index = {}
     for number, (name, purifier) in enumerate(purifiers.items()):
         # `none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks.
-        tuned = type(purifier) is not Purifier
+        tuned = purifier.tunable
+        if not tuned and name != "none":
+            continue
         stage = FromPixels(purifier).eval()
         inputs = [(row, torch.randn(1, *purifier.noise_shape)) for row in pixels.split(1)]
         purified = [(stage(*row),) for row in inputs]
@@ -76,7 +78,7 @@ def _save(module: nn.Module, inputs: list[Any], path: Path, quantise: bool) -> N
 
 
 if __name__ == "__main__":
-    best_device()
+    limit_threads()
     try:
         export(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] == "int8")
     except SetupError as error:

@@ -5,6 +5,8 @@ One image already keeps a core's vector units busy, and an answer then cannot de
 
 import json
 import threading
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -36,25 +38,54 @@ class Graph:
         return np.concatenate([self._thread.request.infer(row, share_inputs=True)[0] for row in rows])
 
 
+@dataclass(frozen=True)
+class Stages:
+    traits: Traits
+    purifier: Callable[[Pixels, Floats], Floats]
+    classifier: Graph
+
+
 class TunedEngine(Engine):
     def __init__(self, profile: Profile, cache: Path, precision: str, threads: int) -> None:
         self.name = f"openvino {precision}"
         self.streams = threads
         self.batch_size = 4  # Saves trips to the queue, yet leaves work for the other streams.
+        self._profile = profile
+        self._loading = threading.Lock()
+        self._loaded = {}
         folder = exported(profile, cache, quantise=precision == "int8")
-        index = json.loads((folder / INDEX).read_text())
-        self.traits = {name: Traits(tuple(entry["noise_shape"]), entry["mirror"]) for name, entry in index.items()}
-        self._graphs = {
-            (name, stage): Graph(folder / entry[stage], precision == "bf16" and entry["tuned"], threads)
-            for name, entry in index.items()
-            for stage in ("purifier", "classifier")
-        }
+        for name, entry in json.loads((folder / INDEX).read_text()).items():
+            bf16 = precision == "bf16" and entry["tuned"]
+            graphs = [Graph(folder / entry[stage], bf16, threads) for stage in ("purifier", "classifier")]
+            self._loaded[name] = Stages(Traits(tuple(entry["noise_shape"]), entry["mirror"]), graphs[0], graphs[1])
+
+    def traits(self, purifier: str) -> Traits:
+        return self._stages(purifier).traits
 
     def _purify(self, purifier: str, pixels: Pixels, noise: Floats) -> Floats:
-        return self._graphs[purifier, "purifier"](pixels, noise)
+        return self._stages(purifier).purifier(pixels, noise)
 
     def _classify(self, purifier: str, images: Floats) -> Floats:
-        return self._graphs[purifier, "classifier"](images)
+        return self._stages(purifier).classifier(images)
 
     def _array(self, values: Floats) -> Floats:
         return values
+
+    def _stages(self, name: str) -> Stages:
+        if name not in self._loaded:
+            with self._loading:
+                self._loaded[name] = self._in_torch(name)
+        return self._loaded[name]
+
+    def _in_torch(self, name: str) -> Stages:
+        """A purifier with no export, in front of the exact classifier. Torch loads at the first call for one."""
+        from pixrinse.models.engines.eager import EagerPurifier
+        from pixrinse.models.tensors import limit_threads
+
+        limit_threads()
+        eager = EagerPurifier(self._profile, name)
+
+        def purify(pixels: Pixels, noise: Floats) -> Floats:
+            return np.concatenate([eager(p[None], n[None]).numpy() for p, n in zip(pixels, noise, strict=True)])
+
+        return Stages(eager.traits, purify, self._loaded["none"].classifier)

@@ -5,12 +5,24 @@ from pydantic import ValidationError
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile, explain
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.jpeg import Jpeg
+from pixrinse.models.purifiers.me_net import MeNet
+from pixrinse.models.purifiers.nl_means import NonLocalMeans
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
+from pixrinse.models.purifiers.squeezing import FeatureSqueezing
+from pixrinse.models.purifiers.total_variation import TotalVariation
+from pixrinse.models.purifiers.wiener import Wiener
 from pixrinse.models.weightfiles import load_weights
 
 KINDS: dict[str, type[Purifier]] = {
     "none": Purifier,
     "pix2pix": Pix2Pix,
+    "wiener": Wiener,
+    "jpeg": Jpeg,
+    "tv": TotalVariation,
+    "nl-means": NonLocalMeans,
+    "squeeze": FeatureSqueezing,
+    "me-net": MeNet,
 }
 
 

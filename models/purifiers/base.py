@@ -10,11 +10,24 @@ class Purifier(nn.Module):
     one module serves for inference, attack gradients, training and export.
     """
 
+    exact_gradient = True  # If not, the backward pass is an approximation (BPDA), and reports say so.
+    tunable = False  # Whether the tuned engine exports it, at low precision. Others run in torch.
+
     def __init__(self, input_size: int) -> None:
         super().__init__()
         self.size = input_size
         self.noise_shape: tuple[int, ...] = (0,)
+        self.random = False  # Whether the noise changes the output.
         self.mirror = False  # Whether the output is flipped left to right.
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         return images
+
+
+def mix_channels(matrix: Tensor, images: Tensor) -> Tensor:
+    return (matrix @ images.flatten(2)).view_as(images)
+
+
+def round_through(values: Tensor) -> Tensor:
+    """Rounds, and passes the gradient on unchanged. A purifier that uses it has no exact gradient."""
+    return values.detach().round() + (values - values.detach())

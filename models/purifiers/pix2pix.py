@@ -13,6 +13,8 @@ from pixrinse.models.purifiers.wiener import WienerFilter
 class Pix2Pix(Purifier):
     """Colour gets more noise than brightness: photos hold little fine colour detail, and attacks hold a lot."""
 
+    tunable = True
+
     @validate_call
     def __init__(
         self,
@@ -30,6 +32,7 @@ class Pix2Pix(Purifier):
         self.size = size
         self.mirror = mirror
         self.noise_shape = (3, size, size)
+        self.random = bool(luma_noise or chroma_noise)
         rows = _bicubic(torch.eye(input_size)[None, None], size, input_size)[0, 0]
         sigma = torch.tensor([luma_noise, chroma_noise, chroma_noise])
         self.wiener = WienerFilter(rows, rows.flip(0) if mirror else rows, sigma)

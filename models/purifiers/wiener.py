@@ -4,6 +4,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pixrinse.models.purifiers.base import Purifier, mix_channels
+
 # An orthonormal change of basis from RGB to brightness, red-blue and green-magenta.
 OPPONENT = F.normalize(torch.tensor([[1.0, 1.0, 1.0], [1.0, 0.0, -1.0], [-1.0, 2.0, -1.0]]), dim=1)
 
@@ -48,9 +50,17 @@ class WienerFilter(nn.Module):
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         # The transform is orthonormal, so white noise in the spectrum is white noise in the pixels.
-        spectrum = _mix_channels(self.opponent, self.rows @ (images @ self.columns)) + self.sigma * noise
-        return self.basis @ (_mix_channels(self.opponent.T, self.gain * spectrum) @ self.basis)
+        spectrum = mix_channels(self.opponent, self.rows @ (images @ self.columns)) + self.sigma * noise
+        return self.basis @ (mix_channels(self.opponent.T, self.gain * spectrum) @ self.basis)
 
 
-def _mix_channels(matrix: Tensor, images: Tensor) -> Tensor:
-    return (matrix @ images.flatten(2)).view_as(images)
+class Wiener(Purifier):
+    """The filter alone, with no noise added and no resampling."""
+
+    def __init__(self, input_size: int) -> None:
+        super().__init__(input_size)
+        self.filter = WienerFilter(torch.eye(input_size), torch.eye(input_size), torch.zeros(3))
+
+    def forward(self, images: Tensor, noise: Tensor) -> Tensor:
+        filtered: Tensor = self.filter(images, torch.zeros_like(images))
+        return filtered.clamp(0, 1)

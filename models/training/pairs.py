@@ -5,8 +5,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from pixrinse.models.attacks.geometry import aware
 from pixrinse.models.attacks.pgd import pgd
-from pixrinse.models.attacks.victim import Victim, with_random_geometry
+from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.classifier import Classifier
 
 CRAFTED_AT = 6 / 255
@@ -22,8 +23,8 @@ class PairAttack:
     def direction(self, clean: Tensor, classifier: Classifier, surrogate: Classifier) -> Tensor:
         """The perturbation, scaled to [-1, 1]. It pushes away from the model's own prediction, so needs no labels."""
         model = surrogate if self.transfer else classifier
-        victim = Victim(with_random_geometry(model, torch.default_generator) if self.aware else model)
-        attacked = pgd(victim, clean, model(clean).argmax(1), CRAFTED_AT, self.steps, torch.default_generator)
+        attack = aware if self.aware else pgd
+        attacked = attack(Victim(model), clean, Goal(model(clean).argmax(1)), CRAFTED_AT, self.steps)
         return (attacked - clean) / CRAFTED_AT
 
 

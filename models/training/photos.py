@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pixrinse.models.datasets.sources import is_clutter
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import Pixels, decode
 from pixrinse.models.profile import Geometry
@@ -23,9 +24,7 @@ class Photos:
         self.folder = folder
         self.size = size
         self.files = sorted(
-            path
-            for path in folder.rglob("*")
-            if path.is_file() and not any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+            path for path in folder.rglob("*") if path.is_file() and not is_clutter(path.relative_to(folder).as_posix())
         )
         self._unreadable: set[Path] = set()
 

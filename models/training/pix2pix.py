@@ -64,8 +64,8 @@ def train_pix2pix(base: Profile, data: Path, out: Path, run: Run) -> None:
 
     save_weights(out / WEIGHTS, trainer.purifier.state_dict(), notes)
     shutil.copyfile(base.folder / base.manifest.labels, out / "labels.txt")
-    purifiers = {"pix2pix": PurifierSpec(kind="pix2pix", weights=WEIGHTS, settings=trainer.settings)}
-    purifiers["none"] = PurifierSpec(kind="none")
+    purifiers = {name: spec for name, spec in base.manifest.purifiers.items() if not spec.weights}
+    purifiers["pix2pix"] = PurifierSpec(kind="pix2pix", weights=WEIGHTS, settings=trainer.settings)
     changes = {"labels": "labels.txt", "purifiers": purifiers, "default_purifier": "pix2pix"}
     (out / MANIFEST).write_text(base.manifest.model_copy(update=changes).model_dump_json(indent=2) + "\n")
 

@@ -23,6 +23,9 @@ class Dispatcher(ABC):
     def workers(self) -> dict[str, str]:
         """The engine of each live, warm worker, by the worker's name."""
 
+    def agreed_secret(self) -> str:
+        return self.secret
+
     def check_ready(self) -> None:
         if not self.workers():
             raise ServiceError("not_ready", "No warm worker with this profile is running yet. Try again shortly.")

@@ -43,6 +43,8 @@ class RedisDispatcher(Dispatcher):
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
+        with suppress(RedisError):  # Adopt the shared secret before the first request, if Redis is up.
+            await self._watch_workers()
         loops = [asyncio.create_task(self._repeat(step)) for step in (self._read_replies, self._watch_workers)]
         yield
         for loop in loops:
@@ -53,9 +55,13 @@ class RedisDispatcher(Dispatcher):
     def workers(self) -> dict[str, str]:
         return self._workers
 
-    def check_ready(self) -> None:
+    def agreed_secret(self) -> str:
         if not self._reachable:
             raise _unavailable()
+        return self.secret
+
+    def check_ready(self) -> None:
+        self.agreed_secret()
         super().check_ready()
 
     async def _enqueue(self, task: Task) -> str:

@@ -1,0 +1,36 @@
+"""Attacks by someone who guesses that the image will be mirrored and resized, but not how."""
+
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from pixrinse.models.attacks.pgd import pgd
+from pixrinse.models.attacks.victim import Goal, Victim, lengths
+
+
+def aware(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int) -> Tensor:
+    """PGD, each step through a random mirror and resize."""
+    return pgd(_jittered(victim), images, goal, epsilon, steps)
+
+
+def momentum(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int) -> Tensor:
+    """The same, along the running sum of normalised gradients (Dong et al., 2018; Xie et al., 2019)."""
+    velocity = torch.zeros_like(images)
+
+    def accumulate(gradient: Tensor) -> Tensor:
+        return velocity.add_(gradient / lengths(gradient))
+
+    return pgd(_jittered(victim), images, goal, epsilon, steps, random_start=False, steer=accumulate)
+
+
+def _jittered(victim: Victim) -> Victim:
+    def model(images: Tensor) -> Tensor:
+        side = images.shape[-1]
+        size = int(torch.randint(side * 9 // 14, side * 8 // 7 + 1, ()))  # From 144 to 256, for an input of 224.
+        if torch.rand(()) < 0.5:
+            images = images.flip(-1)
+        return victim.model(F.interpolate(images, (size, size), mode="bilinear", antialias=True))
+
+    return replace(victim, model=model)

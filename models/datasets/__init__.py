@@ -1,0 +1,1 @@
+"""Turns what a user uploads into labelled pixels. Nothing here needs torch."""

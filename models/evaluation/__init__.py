@@ -1,0 +1,1 @@
+"""Attack evaluations: a specification becomes shards, and shards become a report."""

@@ -1,0 +1,108 @@
+"""Runs one shard: craft its images, then score them on the engine that serves."""
+
+import random
+import time
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from pixrinse.models.attacks.victim import Goal, Victim
+from pixrinse.models.datasets.importing import Item
+from pixrinse.models.engines.base import Engine, Sample
+from pixrinse.models.evaluation.attacker import Attacker, run_attack
+from pixrinse.models.evaluation.budget import within_budget
+from pixrinse.models.evaluation.plan import Plan
+from pixrinse.models.evaluation.records import Scores, ShardResult
+from pixrinse.models.evaluation.spec import AttackSpec
+from pixrinse.models.images import Pixels
+from pixrinse.models.noise import noise_seed
+from pixrinse.models.tensors import to_images, to_pixels
+
+FIT_IMAGES = 32
+
+
+@dataclass
+class Harness:
+    plan: Plan
+    items: list[Item]  # The selection.
+    read: Callable[[Sequence[int]], Pixels]  # The clean images at these positions.
+    attacker: Attacker
+    engine: Engine
+    secret: str
+    tick: Callable[[], None]  # Called every second or so. It may raise, to end the work.
+    _patterns: dict[tuple[str, int, int], Tensor] = field(default_factory=dict)
+
+    def run(self, shard: int) -> tuple[ShardResult, Pixels]:
+        step, positions = self.plan.step(shard), self.plan.images(shard)
+        pixels = clean = self.read(positions)
+        labels = [item.label for item in self.items[positions.start : positions.stop] if item.label is not None]
+        labels = labels or self.engine.classify("none", self.samples(clean)).argmax(1).tolist()
+        targets, seconds = None, 0.0
+        if attack := step.attack:
+            victim = self.attacker.victim(attack, step.target, self.tick)
+            started = time.perf_counter()
+            pixels, targets = self._craft(attack, victim, shard, clean, labels)
+            seconds = time.perf_counter() - started
+        delta = (pixels.astype(float) - clean).reshape(len(clean), -1) / 255
+        result = ShardResult(
+            engine=self.engine.name,
+            labels=labels,
+            targets=targets,
+            linf=np.abs(delta).max(1).tolist(),
+            l2=np.linalg.norm(delta, axis=1).tolist(),
+            attack_seconds=seconds,
+            exact_gradient=self.attacker.purifier(step.target).exact_gradient,
+            scores={name: self._score(name, pixels) for name in dict.fromkeys(["none", *step.purifiers])},
+        )
+        return result, pixels
+
+    def samples(self, pixels: Pixels, draw: int = 0) -> list[Sample]:
+        """Draw 0 has the noise that /classify would use."""
+        self.tick()
+        return [Sample(image, noise_seed(image, self.secret) + draw) for image in pixels]
+
+    def _score(self, purifier: str, pixels: Pixels) -> Scores:
+        draws = self.plan.spec.votes if self.attacker.purifier(purifier).random else 1
+        self.engine.traits(purifier)  # Loads it, outside the timing.
+        started = time.perf_counter()
+        classes = [self.engine.classify(purifier, self.samples(pixels, draw)).argmax(1) for draw in range(draws)]
+        return Scores(predictions=np.stack(classes, 1).tolist(), ms=(time.perf_counter() - started) * 1000 / draws)
+
+    def _craft(
+        self, attack: AttackSpec, victim: Victim, shard: int, clean: Pixels, labels: list[int]
+    ) -> tuple[Pixels, list[int] | None]:
+        positions, images, targets = self.plan.images(shard), self._images(clean), None
+        classes = range(len(self.attacker.profile.labels))
+        key = f"{self.plan.spec.seed} {self.plan.step(shard).title}"
+        rng = _seeded(f"{key} {positions.start}")
+        if attack.targeted or attack.targets:
+            pool = random.Random(key).sample(classes, min(attack.targets or len(classes), len(classes)))
+            targets = [rng.choice([target for target in pool if target != label]) for label in labels]
+        if attack.attack.universal and targets:
+            aims = zip(positions, targets, strict=True)
+            attacked = images + torch.stack([self._pattern(attack, victim, key, p % 2, target) for p, target in aims])
+        else:
+            goal = Goal(torch.tensor(targets or labels, device=images.device), targeted=bool(targets))
+            attacked = run_attack(attack, victim, images, goal)
+        return to_pixels(within_budget(images, attacked.detach(), attack.norm, attack.epsilon)), targets
+
+    def _pattern(self, attack: AttackSpec, victim: Victim, key: str, parity: int, target: int) -> Tensor:
+        """For the images at even positions it is fitted to those at odd ones, and the reverse."""
+        if (key, parity, target) not in self._patterns:
+            others = range(1 - parity, self.plan.count, 2)
+            chosen = _seeded(f"{key} {parity} {target}").sample(others, min(FIT_IMAGES, len(others)))
+            self._patterns[key, parity, target] = run_attack(attack, victim, self._images(self.read(chosen)), target)
+        return self._patterns[key, parity, target]
+
+    def _images(self, pixels: Pixels) -> Tensor:
+        return to_images(torch.tensor(pixels, device=self.attacker.device))
+
+
+def _seeded(key: str) -> random.Random:
+    """Seeds torch too, so that a shard gives the same images whichever worker runs it, and whenever."""
+    rng = random.Random(key)
+    torch.manual_seed(rng.getrandbits(63))
+    return rng

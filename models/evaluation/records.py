@@ -1,0 +1,91 @@
+"""Results as data. Pages and tables are rendered from these afterwards."""
+
+from typing import Any, Literal
+
+from pydantic import BaseModel, Field
+
+from pixrinse.models.evaluation.spec import EvaluationSpec, Threat
+
+Interval = tuple[float, float]
+
+
+class Scores(BaseModel):
+    predictions: list[list[int]]  # For each image, by draw. The first draw is the one that /classify makes.
+    ms: float
+
+
+class ShardResult(BaseModel):
+    format_version: Literal[1] = 1
+    engine: str
+    labels: list[int]
+    targets: list[int] | None
+    linf: list[float]
+    l2: list[float]
+    attack_seconds: float
+    exact_gradient: bool
+    scores: dict[str, Scores]  # Always includes `none`.
+
+
+class Share(BaseModel):
+    images: int
+    accuracy: float
+    ci95: Interval = Field(description="Clopper-Pearson.")
+
+
+class Row(Share):
+    attack: str = Field(examples=["pgd"])
+    threat: Threat | None = Field(description="Null in the clean rows.")
+    purifier: str
+    title: str
+    step: int = Field(description="Rows with the same step were scored on the same images.")
+    norm: str | None
+    epsilon: float | None
+    gradient: Literal["exact", "bpda", "none"]
+    draws: int
+    accuracy_worst_draw: float
+    accuracy_majority: float
+    attack_success_rate: float | None = Field(description="Among the images that this purifier gets right when clean.")
+    recovery_rate: float | None = Field(description="Accuracy among the attacks that fooled the bare classifier.")
+    linf_max: float
+    l2_mean: float
+    ms_per_image: float
+    attack_seconds_per_image: float
+
+
+class WorstCase(Share):
+    """An image counts only if it is right when clean and under every attack."""
+
+    purifier: str
+    threat: Threat | Literal["all"]
+
+
+class Summary(BaseModel):
+    results: list[Row]
+    worst_case: list[WorstCase]
+    warnings: list[str]
+
+
+class Cluster(BaseModel):
+    name: str
+    points: list[tuple[float, float]]
+    centroid_distance: float = Field(description="From each class's centroid among the originals, averaged.")
+    inertia: float | None = Field(description="The mean distance of a point from its class's centroid.")
+
+
+class Embedding(BaseModel):
+    title: str
+    labels: list[int]
+    clusters: list[Cluster]
+
+
+class Report(Summary):
+    format_version: Literal[1] = 1
+    id: str
+    created: str
+    spec: EvaluationSpec
+    reference: Literal["labels", "clean predictions"]
+    provenance: dict[str, Any]
+    embedding: Embedding | None
+    names: list[str]
+    labels: list[int]
+    predictions: list[list[int]] = Field(description="For each row of `results`, the served class of each image.")

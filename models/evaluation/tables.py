@@ -1,0 +1,42 @@
+"""A report as CSV."""
+
+import csv
+import io
+from collections.abc import Iterable, Iterator, Sequence
+
+from pixrinse.models.evaluation.plan import Plan
+from pixrinse.models.evaluation.records import Report, Row
+
+
+def results_csv(report: Report) -> bytes:
+    first = ["attack", "threat", "purifier", "images", "accuracy"]
+    rest = [name for name in Row.model_fields if name not in (*first, "ci95")]
+    rows = ([*(getattr(r, n) for n in first), *r.ci95, *(getattr(r, n) for n in rest)] for r in report.results)
+    return b"".join(_lines([*first, "ci95_low", "ci95_high", *rest], rows))
+
+
+def predictions_csv(report: Report, plan: Plan) -> Iterator[bytes]:
+    """A line for each image in each row of the results. `file` is empty for a clean image."""
+    rows = (
+        [plan.image_path(row.step, i, name) if row.step else "", name, row.attack, row.threat, row.purifier, label, cls]
+        for row, classes in zip(report.results, report.predictions, strict=True)
+        for i, (name, label, cls) in enumerate(zip(report.names, report.labels, classes, strict=True))
+    )
+    return _lines(["file", "source", "attack", "threat", "purifier", "label", "prediction"], rows)
+
+
+def _lines(header: list[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
+    yield b"\xef\xbb\xbf" + _line(header)  # The mark tells Excel that this is UTF-8.
+    yield from map(_line, rows)
+
+
+def _line(cells: Sequence[object]) -> bytes:
+    text = io.StringIO()
+    csv.writer(text).writerow(map(_inert, cells))
+    return text.getvalue().encode()
+
+
+def _inert(cell: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    risky = isinstance(cell, str) and (cell.lstrip().startswith(tuple("=+-@")) or cell.startswith(("\t", "\r")))
+    return f"'{cell}" if risky else cell

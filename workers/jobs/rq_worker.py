@@ -1,0 +1,121 @@
+"""Distributed mode's job worker: an RQ job for each shard.
+
+A worker that finds the queue empty fills it from the store. That one rule starts new evaluations, and resumes them
+after a worker dies or Redis loses its data. A short lease keeps two workers off one shard.
+"""
+
+import logging
+import signal
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from itertools import chain, islice, zip_longest
+from typing import Any
+
+import rq
+from redis import Redis, RedisError
+from rq.serializers import JSONSerializer
+
+from pixrinse.models.errors import CallerError
+from pixrinse.workers.jobs.evaluations import Evaluations
+from pixrinse.workers.jobs.runner import Runner
+from pixrinse.workers.secrets import noise_secret
+from pixrinse.workers.settings import Settings
+from pixrinse.workers.transports.wire import SECRET_KEY
+
+log = logging.getLogger(__name__)
+
+QUEUE = "pixrinse-evaluations"
+REFILL = 16  # Few, so that a new evaluation soon gets its turn.
+LEASE_S = 10
+
+
+class JobWorker:
+    def __init__(self, settings: Settings) -> None:
+        self.settings = settings
+        self.stop = threading.Event()
+        self._redis: Any = Redis.from_url(settings.require_redis())
+        self._queue = rq.Queue(QUEUE, self._redis, serializer=JSONSerializer)
+        self._evaluations = Evaluations(settings.store())
+        self._runner = Runner(settings, self._evaluations, self.stop.is_set)
+
+    def run(self) -> None:
+        log.info("Ready for evaluations")
+        while not self.stop.is_set():
+            for number in (signal.SIGINT, signal.SIGTERM):  # RQ replaces the handlers each time that it works.
+                signal.signal(number, lambda *_: self.stop.set())
+            try:
+                if self._queue.count or self._refill():
+                    self._rq_worker().work(burst=True, logging_level="WARNING")
+                else:
+                    self.stop.wait(0.5)
+            except (RedisError, OSError) as error:
+                log.warning("Redis or the store failed, and will be tried again: %s", error)
+                self.stop.wait(3)
+
+    def _refill(self) -> bool:
+        jobs = self._evaluations.pending()
+        in_turn = chain.from_iterable(zip_longest(*([(job.id, shard) for shard in job.missing()] for job in jobs)))
+        free = (work for work in in_turn if work and not self._redis.exists(_lease(*work)))
+        entries = [
+            rq.Queue.prepare_data("shard", work, timeout=-1, result_ttl=0, failure_ttl=60)
+            for work in islice(free, REFILL)
+        ]
+        return bool(self._queue.enqueue_many(entries))
+
+    def _run_shard(self, evaluation_id: str, shard: int) -> None:
+        with suppress(CallerError), self._leased(_lease(evaluation_id, shard)) as mine:  # The job may be deleted.
+            if mine:
+                self._runner.run(self._evaluations.get(evaluation_id), shard, self._secret())
+
+    def _secret(self) -> str:
+        """With none set, the gateways share theirs through Redis."""
+        shared = None if self.settings.secret else self._redis.get(SECRET_KEY)
+        if not (shared or self.settings.secret):
+            self.stop.wait(2)  # After Redis has lost its data, a gateway takes a moment to put it back.
+            shared = self._redis.get(SECRET_KEY)
+        return shared.decode() if shared else noise_secret(self.settings)
+
+    @contextmanager
+    def _leased(self, key: str) -> Iterator[bool]:
+        if not self._redis.set(key, 1, nx=True, ex=LEASE_S):
+            yield False
+            return
+        done = threading.Event()
+
+        def renew() -> None:
+            while not done.wait(LEASE_S / 5):
+                with suppress(RedisError):
+                    self._redis.set(key, 1, ex=LEASE_S)
+
+        thread = threading.Thread(target=renew, daemon=True)
+        thread.start()
+        try:
+            yield True
+        finally:
+            done.set()
+            thread.join()
+            self._redis.delete(key)
+
+    def _rq_worker(self) -> rq.SimpleWorker:
+        """SimpleWorker does not fork, so the models stay loaded and CUDA works."""
+        owner = self
+
+        class Shard(rq.job.Job):
+            def perform(self) -> None:  # No function that Redis names is ever imported.
+                owner._run_shard(*self.args)
+
+        class Worker(rq.SimpleWorker):
+            def handle_warm_shutdown_request(self) -> None:
+                owner.stop.set()
+
+            def subscribe(self) -> None:  # RQ's command channel is unused, and closing it can stall for a minute.
+                pass
+
+            unsubscribe = subscribe
+
+        return Worker([QUEUE], connection=self._redis, serializer=JSONSerializer, job_class=Shard)
+
+
+def _lease(evaluation_id: str, shard: int) -> str:
+    return f"pixrinse:lease:{evaluation_id}:{shard}"
