@@ -50,6 +50,17 @@ class Classifier(nn.Module):
         self.dtype = dtype
         return self.to(device).requires_grad_(False)
 
+    def adaptable(self, device: torch.device, dtype: torch.dtype) -> dict[str, nn.Parameter]:
+        """Like `accelerate`, but the batch norms' scales and shifts stay apart, in float32, and can be trained."""
+        for module in self.network.modules():
+            if not isinstance(module, nn.BatchNorm2d):
+                for parameter in module.parameters(recurse=False):
+                    parameter.data = parameter.data.to(dtype)
+        self.network.to(memory_format=torch.channels_last)
+        self.dtype = dtype
+        norms = [(name, m) for name, m in self.to(device).network.named_modules() if isinstance(m, nn.BatchNorm2d)]
+        return {key: p.requires_grad_() for name, m in norms for key, p in m.named_parameters(name)}
+
     def _normalise(self, images: Tensor) -> Tensor:
         return ((images - self.mean) / self.std).to(self.dtype).contiguous(memory_format=torch.channels_last)
 

@@ -8,6 +8,7 @@ from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.weightfiles import load_weights
 
 
 class Defence(nn.Module):
@@ -25,7 +26,8 @@ class Defence(nn.Module):
         return logits
 
 
-def load_classifier(profile: Profile) -> Classifier:
+def load_classifier(profile: Profile, purifier: str = "none") -> Classifier:
+    """The classifier that stands behind a purifier: the stock one, unless the profile adapts it."""
     classifier = Classifier(profile.manifest.classifier)
     if classifier.classes != len(profile.labels):
         raise SetupError(
@@ -33,8 +35,16 @@ def load_classifier(profile: Profile) -> Classifier:
             f"{profile.manifest.classifier} has {classifier.classes} classes, "
             f"but {profile.manifest.labels} names {len(profile.labels)}.",
         )
+    if path := profile.files(purifier).get("classifier_weights"):
+        tensors, notes = load_weights(path)
+        if notes.get("classifier") != profile.manifest.classifier:
+            raise SetupError(
+                "bad_profile", f"{path} adapts {notes.get('classifier')}, not {profile.manifest.classifier}."
+            )
+        classifier.network.load_state_dict(classifier.network.state_dict() | tensors)
     return classifier
 
 
 def load_defence(profile: Profile, purifier: str | None = None) -> Defence:
-    return Defence(load_purifier(profile, purifier or profile.manifest.default_purifier), load_classifier(profile))
+    name = purifier or profile.manifest.default_purifier
+    return Defence(load_purifier(profile, name), load_classifier(profile, name))

@@ -34,6 +34,7 @@ class Geometry(Strict):
 class PurifierSpec(Strict):
     kind: str
     weights: str | None = None
+    classifier_weights: str | None = None  # Those that replace the stock classifier's, behind this purifier.
     settings: dict[str, JsonValue] = Field(default_factory=dict)
 
 
@@ -79,11 +80,18 @@ class Profile:
             line = self.labels.index("") + 1
             raise SetupError("bad_profile", f"Line {line} of {self.folder / self.manifest.labels} names no class.")
 
-    def weights(self, purifier: str) -> Path | None:
-        name = self.manifest.purifiers[purifier].weights
-        if name and not (self.folder / name).is_file():
-            raise SetupError("bad_profile", f"The weights of {purifier!r} are missing: {self.folder / name}")
-        return self.folder / name if name else None
+    def adapter(self, purifier: str) -> str:
+        """The purifier whose classifier this one uses: itself, or `none` for the stock classifier."""
+        return purifier if self.manifest.purifiers[purifier].classifier_weights else "none"
+
+    def files(self, purifier: str) -> dict[str, Path]:
+        """Its `weights` and `classifier_weights`, where it has them."""
+        names = self.manifest.purifiers[purifier].model_dump(include={"weights", "classifier_weights"})
+        paths = {role: self.folder / name for role, name in names.items() if name}
+        for path in paths.values():
+            if not path.is_file():
+                raise SetupError("bad_profile", f"The weights of {purifier!r} are missing: {path}")
+        return paths
 
     @cached_property
     def classes_hash(self) -> str:
@@ -93,7 +101,7 @@ class Profile:
     def fingerprint(self) -> str:
         """Equal for two profiles exactly when they describe the same defence, wherever they are stored."""
         parts = [self.manifest.model_dump_json(), self.classes_hash]
-        parts += [file_hash(path) for name in self.manifest.purifiers if (path := self.weights(name))]
+        parts += [file_hash(path) for name in self.manifest.purifiers for path in self.files(name).values()]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 

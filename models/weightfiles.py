@@ -33,4 +33,4 @@ def load_weights(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
         raise SetupError("bad_weights", f"{path} has format version {version}; this release reads {FORMAT_VERSION}.")
     if not all(tensor.isfinite().all() for tensor in tensors.values()):
         raise SetupError("bad_weights", f"{path} holds NaN or infinite values.")
-    return tensors, json.loads(header["notes"])
+    return tensors, json.loads(header.get("notes", "{}"))

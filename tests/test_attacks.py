@@ -126,6 +126,15 @@ def test_averaging_over_draws_beats_a_single_draw(digits):
     assert many > one + 0.1
 
 
+@pytest.mark.parametrize("name", [name for name, kind in ATTACKS.items() if not kind.universal])
+def test_every_attack_works_on_a_random_victim(digits, name):
+    network, images, labels = few = digits[0], digits[1][:16], digits[2][:16]
+    victim = Victim(lambda x: network(x + 0.02 * torch.randn_like(x)), draws=2)
+    options = {"cw": {"step_size": 0.1, "confidence": 1}, "deepfool": {"overshoot": 0.5}}.get(name, {"epsilon": 0.6})
+    torch.manual_seed(0)
+    assert fooled(few, run_attack(AttackSpec(name=name, **options), victim, images, Goal(labels))) > 0.6
+
+
 def test_a_nan_gradient_is_an_error_not_a_failed_attack(digits):
     with pytest.raises(ServiceError):
         attack((lambda x: digits[0](x * torch.nan), *digits[1:]), name="fgsm")

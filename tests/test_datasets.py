@@ -125,6 +125,11 @@ def test_what_is_left_out_is_listed_with_its_reason():
     assert all(reason in skipped[name] for name, reason in reasons.items())
 
 
+def test_class_folders_outrank_a_stray_csv():
+    items, skipped = read(zipped({"tabby/a.png": DARK, "espresso/café.png": LIGHT, "credits.csv": "a.png,CC0"}))
+    assert (items, list(skipped)) == (EXPECTED, ["credits.csv"])
+
+
 @pytest.mark.parametrize(("folder", "label"), [("", None), ("holiday/", None), ("wrap/tabby/", 281)])
 def test_one_folder_is_a_class_only_if_it_is_named_like_one(folder, label):
     assert [item[1] for item in read(zipped({folder + name: data for name, data in FLAT.items()}))[0]] == [label] * 2

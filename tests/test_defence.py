@@ -9,13 +9,16 @@ from hypothesis import strategies as st
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import load_defence
+from pixrinse.models.defence import Defence, load_classifier, load_defence
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.equalise import equalise
 from pixrinse.models.errors import ServiceError
+from pixrinse.models.evaluation.attacker import Attacker
+from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.images import decode
 from pixrinse.models.noise import draw_noise, noise_seed
+from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.purifiers.wiener import OPPONENT, WienerFilter
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images, to_pixels
@@ -127,3 +130,19 @@ def test_the_served_defence_survives_an_attack_that_ruins_the_classifier(embedde
 
     assert correct(attacked, "purifier=none") <= 1
     assert min(correct(clean, "seed=0"), correct(attacked, "seed=0")) >= 19
+
+
+@pytest.mark.parametrize(
+    ("options", "purifier", "classifier"),
+    [({}, "none", "none"), ({"adapted": True}, "none", "pix2pix"), ({"threat": "adaptive"}, "pix2pix", "pix2pix")],
+)
+def test_each_threat_sees_the_model_that_it_should(profile, samples, options, purifier, classifier):
+    attacker = Attacker(profile)
+    victim = attacker.victim(AttackSpec(name="deepfool", **options), purifier, lambda: None)
+    defence = Defence(load_purifier(profile, purifier), load_classifier(profile, classifier)).to(attacker.device)
+    outputs = []
+    for model in (victim.model, defence):
+        torch.manual_seed(0)
+        outputs.append(model(images_of(samples).to(attacker.device)))
+    torch.testing.assert_close(*outputs, atol=0.02, rtol=0)
+    assert victim.draws == (20 if purifier == "pix2pix" else 1)

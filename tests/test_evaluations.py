@@ -80,7 +80,12 @@ def test_the_json_and_csv_reports_agree_and_record_how_they_were_made(http, fini
     )
     assert report["results"] == job["results"]
     assert [float(row["accuracy"]) for row in table] == [row["accuracy"] for row in job["results"]]
-    assert report["provenance"]["weights_sha256"].keys() == {"resnet50.a1_in1k", "resnet18.a1_in1k", "pix2pix"}
+    assert report["provenance"]["weights_sha256"].keys() == {
+        "resnet50.a1_in1k",
+        "resnet18.a1_in1k",
+        "pix2pix.safetensors",
+        "pix2pix-classifier.safetensors",
+    }
     assert (report["format_version"], report["spec"]["seed"], report["reference"]) == (1, 0, "labels")
     assert len(report["embedding"]["clusters"]) == 4
 

@@ -140,6 +140,7 @@ def test_a_profile_saved_on_windows_is_the_same_profile(copy, profile):
         ("profile.json", '"mirror"', '"miror"', "miror"),
         ("profile.json", '"kind": "pix2pix"', '"kind": "soap"', "soap"),
         ("profile.json", "pix2pix.safetensors", "gone.safetensors", "missing"),
+        ("profile.json", "resnet50.a1_in1k", "resnet18.a1_in1k", "adapts resnet50"),
         ("labels.txt", "tench", "extra\ntench", "names 1001"),
         ("labels.txt", "goldfish", "\ngoldfish", "Line 2"),
     ],

@@ -3,7 +3,7 @@ import shutil
 import pytest
 import torch
 
-from pixrinse.models.defence import load_defence
+from pixrinse.models.defence import load_classifier, load_defence
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import decode
 from pixrinse.models.profile import Profile
@@ -14,7 +14,7 @@ from pixrinse.models.weightfiles import load_weights
 
 from services import CAT, CATS, ROOT, run
 
-TINY = Run("default", rounds=2, round_size=2, surrogate="resnet18.a1_in1k", mirror=True, seed=0)
+TINY = Run("default", rounds=2, round_size=2, surrogate="resnet18.a1_in1k", mirror=True, adapt=True, seed=0)
 
 
 @pytest.fixture
@@ -41,6 +41,9 @@ def test_an_interrupted_run_resumes_to_the_same_weights(profile, folder, tmp_pat
     assert saves == [1, 2]
     assert whole["purifier.generator.head.weight"].any()
     torch.testing.assert_close(resumed, whole)
+    adapted, stock = (load_classifier(Profile(tmp_path / "whole"), name).network for name in ("pix2pix", "none"))
+    assert not torch.equal(adapted.bn1.weight, stock.bn1.weight)
+    assert torch.equal(adapted.conv1.weight, stock.conv1.weight)
     with pytest.raises(CallerError, match="rounds was 2"):
         train_pix2pix(profile, folder, tmp_path / "whole", Run(**vars(TINY) | {"rounds": 3}))
 

@@ -65,7 +65,17 @@ def import_dataset(source: Path | IO[bytes], profile: Profile, pixels: IO[bytes]
     labels: dict[str, int | None] = {}
     if rows:
         classes = Classes(profile.names)
-        labels |= _from_table(tables, rows, skipped, classes) if tables else _from_folders(rows, skipped, classes)
+        # Class folders outrank a CSV that does not call itself the labels, such as a list of credits.
+        in_class_folders = all(classes.candidates(posixpath.basename(posixpath.dirname(name))) for name in rows)
+        named = [name for name in tables if posixpath.basename(name).lower().startswith("labels.")]
+        chosen = named or ([] if in_class_folders else list(tables))
+        if len(chosen) > 1:
+            raise CallerError("bad_labels", f"The labels may be in {some(chosen)}. Keep one file, named labels.csv.")
+        skipped |= dict.fromkeys(tables.keys() - chosen, "It was not read. If it holds the labels, name it labels.csv.")
+        if chosen:
+            labels |= _from_table(chosen[0], tables[chosen[0]], rows, skipped, classes)
+        else:
+            labels |= _from_folders(rows, skipped, classes)
     if not labels:
         reasons = some([f"{name}: {reason}" for name, reason in skipped.items()], 3)
         raise CallerError("no_images", f"The dataset has no usable image. {reasons}".strip())
@@ -84,14 +94,11 @@ def _wrapper(names: list[str]) -> str:
 
 
 def _from_table(
-    tables: dict[str, bytes], rows: dict[str, int], skipped: dict[str, str], classes: Classes
+    source: str, data: bytes, rows: dict[str, int], skipped: dict[str, str], classes: Classes
 ) -> dict[str, int]:
-    chosen = [name for name in tables if posixpath.basename(name).lower().startswith("labels.")] or list(tables)
-    if len(chosen) > 1:
-        raise CallerError("bad_labels", f"The labels may be in {some(chosen)}. Keep one file, named labels.csv.")
-    table = read_table(chosen[0], tables[chosen[0]], [*rows, *skipped])
+    table = read_table(source, data, [*rows, *skipped])
     resolved = classes.resolve(label for name in rows for label in table.labels[name])
-    skipped |= dict.fromkeys(table.absent, f"{chosen[0]} lists it, but there is no such file.")
+    skipped |= dict.fromkeys(table.absent, f"{source} lists it, but there is no such file.")
     labels = {}
     for name in rows:
         found = {resolved[label] for label in table.labels[name]}
@@ -100,7 +107,7 @@ def _from_table(
         if found:
             labels[name] = found.pop()
         else:
-            skipped[name] = f"{chosen[0]} gives it no label."
+            skipped[name] = f"{source} gives it no label."
     return labels
 
 

@@ -30,7 +30,11 @@ class EagerEngine(Engine):
         self.name = f"torch fp32 {device.type}"
         self.streams = 1
         self.batch_size = 64 if device.type == "cuda" else 8
-        self.classifier = load_classifier(profile).accelerate(device, torch.float32)
+        adapters = {name: profile.adapter(name) for name in profile.manifest.purifiers}
+        loaded = {
+            name: load_classifier(profile, name).accelerate(device, torch.float32) for name in {*adapters.values()}
+        }
+        self.classifiers = {name: loaded[adapter] for name, adapter in adapters.items()}
         self.purifiers = {name: EagerPurifier(profile, name, device) for name in profile.manifest.purifiers}
 
     def traits(self, purifier: str) -> Traits:
@@ -40,7 +44,7 @@ class EagerEngine(Engine):
         return self.purifiers[purifier](pixels, noise)
 
     def _classify(self, purifier: str, images: Tensor) -> Tensor:
-        logits: Tensor = self.classifier(images)
+        logits: Tensor = self.classifiers[purifier](images)
         return logits
 
     def _array(self, values: Tensor) -> Floats:

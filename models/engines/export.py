@@ -32,7 +32,6 @@ class FromPixels(nn.Module):
 
 def export(profile: Profile, folder: Path, quantise: bool) -> None:
     purifiers = {name: load_purifier(profile, name) for name in profile.manifest.purifiers}
-    classifier = load_classifier(profile).accelerate(torch.device("cpu"), torch.float32)
     pixels = torch.from_numpy(calibration_pixels(profile.manifest.input.size))
     torch.manual_seed(0)
     folder.mkdir()
@@ -41,7 +40,12 @@ def export(profile: Profile, folder: Path, quantise: bool) -> None:
         # `none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks.
         tuned = purifier.tunable
         if not tuned and name != "none":
+            if profile.adapter(name) == name:
+                raise SetupError(
+                    "bad_profile", f"{name!r} can have classifier_weights only with PIXRINSE_ENGINE=torch."
+                )
             continue
+        classifier = load_classifier(profile, name).accelerate(torch.device("cpu"), torch.float32)
         stage = FromPixels(purifier).eval()
         inputs = [(row, torch.randn(1, *purifier.noise_shape)) for row in pixels.split(1)]
         purified = [(stage(*row),) for row in inputs]

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import Defence
+from pixrinse.models.defence import Defence, load_classifier
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.profile import Profile
@@ -29,7 +29,8 @@ class Attacker:
     def victim(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> Victim:
         """`tick` is called before every pass through the model, and may raise to end the attack."""
         dtype = torch.float32 if spec.attack.minimal else gradient_dtype(self.device)
-        defence = Defence(self.purifier(purifier), self._classifier(spec.surrogate, dtype))
+        adapter = self.profile.adapter(self.profile.manifest.default_purifier if spec.adapted else purifier)
+        defence = Defence(self.purifier(purifier), self._classifier(spec.surrogate, adapter, dtype))
 
         def model(images: Tensor) -> Tensor:
             tick()
@@ -44,8 +45,8 @@ class Attacker:
     def _load_purifier(self, name: str) -> Purifier:
         return load_purifier(self.profile, name).to(self.device)
 
-    def _load_classifier(self, surrogate: str | None, dtype: torch.dtype) -> Classifier:
-        classifier = Classifier(surrogate or self.profile.manifest.classifier)
+    def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:
+        classifier = Classifier(surrogate) if surrogate else load_classifier(self.profile, adapter)
         if classifier.classes != len(self.profile.labels):
             message = f"{surrogate} has {classifier.classes} classes, and the profile {len(self.profile.labels)}."
             raise CallerError("bad_surrogate", message)

@@ -3,7 +3,9 @@
 import random
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from functools import cached_property, partial
 
 import numpy as np
 import torch
@@ -18,7 +20,7 @@ from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Scores, ShardResult
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.images import Pixels
-from pixrinse.models.noise import noise_seed
+from pixrinse.models.noise import Floats, noise_seed
 from pixrinse.models.tensors import to_images, to_pixels
 
 FIT_IMAGES = 32
@@ -39,7 +41,7 @@ class Harness:
         step, positions = self.plan.step(shard), self.plan.images(shard)
         pixels = clean = self.read(positions)
         labels = [item.label for item in self.items[positions.start : positions.stop] if item.label is not None]
-        labels = labels or self.engine.classify("none", self.samples(clean)).argmax(1).tolist()
+        labels = labels or self.logits("none", clean).argmax(1).tolist()
         targets, seconds = None, 0.0
         if attack := step.attack:
             victim = self.attacker.victim(attack, step.target, self.tick)
@@ -64,11 +66,22 @@ class Harness:
         self.tick()
         return [Sample(image, noise_seed(image, self.secret) + draw) for image in pixels]
 
+    def logits(self, purifier: str, pixels: Pixels, draw: int = 0) -> Floats:
+        """On all of the engine's streams, as a busy worker would."""
+        samples = self.samples(pixels, draw)
+        size = min(self.engine.batch_size, -(-len(samples) // self.engine.streams))
+        batches = [samples[start : start + size] for start in range(0, len(samples), size)]
+        return np.concatenate(list(self._streams.map(partial(self.engine.classify, purifier), batches)))
+
+    @cached_property
+    def _streams(self) -> ThreadPoolExecutor:
+        return ThreadPoolExecutor(self.engine.streams)
+
     def _score(self, purifier: str, pixels: Pixels) -> Scores:
         draws = self.plan.spec.votes if self.attacker.purifier(purifier).random else 1
         self.engine.traits(purifier)  # Loads it, outside the timing.
         started = time.perf_counter()
-        classes = [self.engine.classify(purifier, self.samples(pixels, draw)).argmax(1) for draw in range(draws)]
+        classes = [self.logits(purifier, pixels, draw).argmax(1) for draw in range(draws)]
         return Scores(predictions=np.stack(classes, 1).tolist(), ms=(time.perf_counter() - started) * 1000 / draws)
 
     def _craft(

@@ -97,10 +97,7 @@ class Reporter:
         attacked = self._attacked(number, chosen)
         groups = {"original": ("none", self.harness.read(chosen)), "attacked": ("none", attacked)}
         groups |= {f"purified by {name}": (name, attacked) for name in step.purifiers if name != "none"}
-        features = {
-            group: np.concatenate([self.harness.engine.classify(name, self.harness.samples(p[None])) for p in pixels])
-            for group, (name, pixels) in groups.items()
-        }
+        features = {group: self.harness.logits(name, pixels) for group, (name, pixels) in groups.items()}
         kept = labels[chosen].tolist()
         return Embedding(title=step.title, labels=kept, clusters=embed(features, kept, self.plan.spec.seed))
 
@@ -108,7 +105,7 @@ class Reporter:
         profile, spec = self.harness.attacker.profile, self.plan.spec
         models = [profile.manifest.classifier, *(attack.surrogate for attack in spec.attacks if attack.surrogate)]
         weights = {name: classifier_weights(name) for name in models}
-        weights |= {name: path for name in spec.purifiers if (path := profile.weights(name))}
+        weights |= {path.name: path for name in spec.purifiers for path in profile.files(name).values()}
         packages = ("pixrinse", "torch", "timm", "openvino", "pyautoattack", "numpy", "pillow")
         return {
             "classifier": profile.manifest.classifier,

@@ -40,6 +40,7 @@ class AttackSpec(BaseModel):
     searches: int | None = Field(None, ge=1, le=20)
     targets: int | None = Field(None, ge=2, le=100)
     surrogate: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,99}$", description="A timm model, for transfer.")
+    adapted: bool | None = Field(None, description="Attack the classifier as the default purifier adapts it.")
     draws: int | None = Field(None, ge=1, le=1000, description="Noise draws for each adaptive gradient.")
 
     @field_validator("name")
@@ -76,7 +77,9 @@ class AttackSpec(BaseModel):
         defaults: dict[str, Any] = {"norm": self.attack.norm} | self.attack.options
         if self.threat == "transfer":
             defaults["surrogate"] = SURROGATE
-        elif self.threat == "adaptive":
+        elif self.threat == "classifier":
+            defaults["adapted"] = False
+        else:
             defaults["draws"] = 20 if self.attack.gradients else 1
         if self.norm == "l2" and "epsilon" in defaults:
             defaults["epsilon"] = 3.0
@@ -112,7 +115,7 @@ def default_suite() -> list[AttackSpec]:
     return [
         *(AttackSpec(name="pgd", epsilon=levels / 255) for levels in (2, 4, 8)),
         AttackSpec(name="fgsm", epsilon=8 / 255),
-        AttackSpec(name="aware"),
+        AttackSpec(name="aware", adapted=True),
         AttackSpec(name="pgd", threat="transfer", epsilon=8 / 255),
         AttackSpec(name="pgd", threat="adaptive"),
     ]

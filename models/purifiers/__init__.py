@@ -30,7 +30,7 @@ def load_purifier(profile: Profile, name: str) -> Purifier:
     spec = profile.manifest.purifiers[name]
     if spec.kind not in KINDS:
         raise SetupError("bad_profile", f"{name!r} is of kind {spec.kind!r}; the kinds are {', '.join(KINDS)}.")
-    path = profile.weights(name)
+    path = profile.files(name).get("weights")
     try:
         purifier = KINDS[spec.kind](profile.manifest.input.size, **spec.settings)
         purifier.load_state_dict(load_weights(path)[0] if path else {})

@@ -11,7 +11,7 @@ from pixrinse.models.purifiers.wiener import WienerFilter
 
 
 class Pix2Pix(Purifier):
-    """Colour gets more noise than brightness: photos hold little fine colour detail, and attacks hold a lot."""
+    """Resampling breaks most of an attack, but is easy to anticipate. The noise is what holds."""
 
     tunable = True
 

@@ -11,7 +11,7 @@ from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.classifier import Classifier
 
 CRAFTED_AT = 6 / 255
-EPSILONS = torch.tensor([0, 0, 0, 2, 4, 4, 4, 6, 8, 8, 12, 16]) / 255
+EPSILONS = torch.tensor([0, 0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 12]) / 255
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,6 @@ ATTACKS = [
 
 
 def at_random_epsilons(clean: Tensor, direction: Tensor) -> Tensor:
-    """A quarter of the images stay clean."""
+    """Five images in twelve stay clean."""
     epsilon = EPSILONS[torch.randint(len(EPSILONS), (len(clean), 1, 1, 1))].to(clean.device)
     return (clean + epsilon * direction).clamp(0, 1)

@@ -32,7 +32,10 @@ from pixrinse.models.weightfiles import save_weights
 BATCH = 8
 PASSES = 8
 LEARNING_RATE = 2e-3
+ADAPTATION_RATE = 5e-3
+TEMPERATURE = 2
 WEIGHTS = "pix2pix.safetensors"
+CLASSIFIER_WEIGHTS = "pix2pix-classifier.safetensors"
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,7 @@ class Run:
     round_size: int
     surrogate: str
     mirror: bool
+    adapt: bool
     seed: int
 
 
@@ -64,8 +68,15 @@ def train_pix2pix(base: Profile, data: Path, out: Path, run: Run) -> None:
 
     save_weights(out / WEIGHTS, trainer.purifier.state_dict(), notes)
     shutil.copyfile(base.folder / base.manifest.labels, out / "labels.txt")
-    purifiers = {name: spec for name, spec in base.manifest.purifiers.items() if not spec.weights}
-    purifiers["pix2pix"] = PurifierSpec(kind="pix2pix", weights=WEIGHTS, settings=trainer.settings)
+    purifiers = {name: spec for name, spec in base.manifest.purifiers.items() if not base.files(name)}
+    if trainer.norms:
+        save_weights(out / CLASSIFIER_WEIGHTS, trainer.norms, notes)
+    purifiers["pix2pix"] = PurifierSpec(
+        kind="pix2pix",
+        weights=WEIGHTS,
+        classifier_weights=CLASSIFIER_WEIGHTS if trainer.norms else None,
+        settings=trainer.settings,
+    )
     changes = {"labels": "labels.txt", "purifiers": purifiers, "default_purifier": "pix2pix"}
     (out / MANIFEST).write_text(base.manifest.model_copy(update=changes).model_dump_json(indent=2) + "\n")
 
@@ -78,8 +89,12 @@ class Trainer:
         self.steps = run.rounds * self.round_steps
         self.device = best_device()
         self.dtype = gradient_dtype(self.device)
+        self.norms: dict[str, nn.Parameter] = {}
         if self.recipe.attacked_pairs:
-            self.classifier = Classifier(base.manifest.classifier).accelerate(self.device, self.dtype)
+            self.student = self.classifier = Classifier(base.manifest.classifier).accelerate(self.device, self.dtype)
+            if run.adapt:  # IDP's last step, in a form that needs no labels: the student imitates the stock classifier.
+                self.student = Classifier(base.manifest.classifier)
+                self.norms = self.student.adaptable(self.device, self.dtype)
             self.surrogate = Classifier(run.surrogate).accelerate(self.device, self.dtype)
         self.settings = self.recipe.settings(base.manifest.input.size)
         self.settings["mirror"] &= run.mirror
@@ -88,6 +103,8 @@ class Trainer:
         self.discriminator = PatchGAN()
         self.networks = nn.ModuleDict({"purifier": self.purifier, "discriminator": self.discriminator}).to(self.device)
         self.optimizer = torch.optim.AdamW(self.networks.parameters(), betas=(0.9, 0.99))
+        self.networks["norms"] = nn.ParameterList(self.norms.values())
+        self.optimizer.add_param_group({"params": list(self.norms.values()), "weight_decay": 0})
 
     def round(self, number: int, photos: Photos) -> Iterator[float]:
         """Yields each step's loss. A round seeds itself, so a resumed run equals an unbroken one."""
@@ -102,7 +119,8 @@ class Trainer:
         batches = [batch for _ in range(PASSES) for batch in torch.randperm(len(clean)).split(BATCH)]
         for step, batch in enumerate(batches, number * self.round_steps):
             rate = min(1, (step + 1) / 100) * (1 + math.cos(math.pi * step / self.steps)) / 2
-            self.optimizer.param_groups[0]["lr"] = LEARNING_RATE * rate
+            for group, peak in zip(self.optimizer.param_groups, (LEARNING_RATE, ADAPTATION_RATE), strict=True):
+                group["lr"] = peak * rate
             sources = at_random_epsilons(clean[batch], directions[batch])
             yield self._step(sources, targets[batch], [reference[batch] for reference in references])
 
@@ -129,13 +147,20 @@ class Trainer:
         discriminator_loss = (generated.square().mean() + (real - 1).square().mean()) / 2
         self.optimizer.zero_grad()
         discriminator_loss.backward(inputs=list(self.discriminator.parameters()), retain_graph=True)
-        loss.backward(inputs=list(self.purifier.parameters()))
+        loss.backward(inputs=[*self.purifier.parameters(), *self.norms.values()])
         nn.utils.clip_grad_norm_(self.purifier.parameters(), 1.0, error_if_nonfinite=True)
         self.optimizer.step()
         return float(loss.detach())
 
     def _classifier_loss(self, outputs: Tensor, clean_logits: Tensor, *clean_features: Tensor) -> Tensor:
-        logits, features = self.classifier.features(outputs)
-        errors = [(a - b).abs().mean() / b.abs().mean() for a, b in zip(features, clean_features, strict=True)]
-        divergence = F.kl_div(logits.log_softmax(1), clean_logits.softmax(1), reduction="batchmean")
-        return self.recipe.feature_weight * torch.stack(errors).float().mean() + self.recipe.logit_weight * divergence
+        logits, features = self.student.features(outputs)
+        errors = [_cosine_distance(a, b) for a, b in zip(features, clean_features, strict=True)]
+        student, teacher = (logits / TEMPERATURE).log_softmax(1), (clean_logits / TEMPERATURE).softmax(1)
+        divergence = F.kl_div(student, teacher, reduction="batchmean")
+        return self.recipe.feature_weight * torch.stack(errors).mean() + self.recipe.logit_weight * divergence
+
+
+def _cosine_distance(a: Tensor, b: Tensor) -> Tensor:
+    """Feature maps are channels-last, and flatten for free in that order."""
+    rows_a, rows_b = (maps.permute(0, 2, 3, 1).flatten(1).float() for maps in (a, b))
+    return 1 - ((rows_a * rows_b).sum(1) / (rows_a.norm(dim=1) * rows_b.norm(dim=1))).mean()

@@ -11,7 +11,7 @@ class Recipe:
     chroma_noise: float
     mirror: bool
     attacked_pairs: bool
-    feature_weight: float  # L1 between the frozen classifier's features, relative to their size.
+    feature_weight: float  # Cosine distance from the stock classifier's features of the clean image.
     logit_weight: float  # KL divergence from its prediction on the clean image.
     adversarial_weight: float
     pixel_only_share: float  # The first rounds skip the classifier, which is most of a step's cost.
@@ -29,12 +29,12 @@ class Recipe:
 RECIPES = {
     "default": Recipe(
         scale=176 / 224,
-        luma_noise=0.05,
-        chroma_noise=0.10,
+        luma_noise=0.045,
+        chroma_noise=0.055,
         mirror=True,
         attacked_pairs=True,
-        feature_weight=0.2,
-        logit_weight=0.02,
+        feature_weight=0.3,
+        logit_weight=0.5,
         adversarial_weight=0.001,
         pixel_only_share=0.3,
     ),
