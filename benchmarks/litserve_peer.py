@@ -2,11 +2,11 @@
 
 import argparse
 import io
-from typing import Any
 
 import litserve
 import timm
 import torch
+from fastapi import Request
 from PIL import Image
 
 
@@ -18,7 +18,7 @@ class ResNet(litserve.LitAPI):
         self.model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
         self.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model))
 
-    def decode_request(self, request: Any) -> torch.Tensor:
+    def decode_request(self, request: Request) -> torch.Tensor:  # LitServe then passes the parsed form.
         return self.transform(Image.open(io.BytesIO(request["file"].file.read())).convert("RGB"))
 
     def predict(self, images: torch.Tensor) -> torch.Tensor:

@@ -50,7 +50,7 @@ class Classifier(nn.Module):
         self.dtype = dtype
         return self.to(device).requires_grad_(False)
 
-    def adaptable(self, device: torch.device, dtype: torch.dtype) -> dict[str, nn.Parameter]:
+    def adaptable(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
         """Like `accelerate`, but the batch norms' scales and shifts stay apart, in float32, and can be trained."""
         for module in self.network.modules():
             if not isinstance(module, nn.BatchNorm2d):

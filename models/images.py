@@ -114,8 +114,10 @@ def _to_8_bits(image: Image.Image) -> Image.Image:
     if image.mode.startswith(("I", "F")):
         return _scale_deep_grey(image)
     if image.has_transparency_data:
-        return image.convert("LA" if image.mode in ("1", "L", "LA") else "RGBA")
-    return image if image.mode in ("L", "RGB", "CMYK") else image.convert("RGB")
+        mode = "LA" if image.mode in ("1", "L", "LA") else "RGBA"
+    else:
+        mode = {"1": "L", "L": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    return image if image.mode == mode else image.convert(mode)
 
 
 def _scale_deep_grey(image: Image.Image) -> Image.Image:

@@ -1,6 +1,7 @@
 """A profile describes one deployment. Reading one needs no torch, so that gateways can."""
 
 import hashlib
+import json
 from functools import cached_property
 from pathlib import Path
 from typing import Literal, Self
@@ -74,7 +75,7 @@ class Profile:
         except ValidationError as error:
             raise SetupError("bad_profile", f"{self.folder / MANIFEST} is not valid: {explain(error)}") from error
         # A line holds one class: the name to show, then any other names, with commas between.
-        self.names = [[name.strip() for name in line.split(",")] for line in lines]
+        self.names = [[" ".join(name.split()) for name in line.split(",")] for line in lines]
         self.labels = [names[0] for names in self.names]
         if "" in self.labels:
             line = self.labels.index("") + 1
@@ -100,8 +101,8 @@ class Profile:
     @cached_property
     def fingerprint(self) -> str:
         """Equal for two profiles exactly when they describe the same defence, wherever they are stored."""
-        parts = [self.manifest.model_dump_json(), self.classes_hash]
-        parts += [file_hash(path) for name in self.manifest.purifiers for path in self.files(name).values()]
+        parts = [json.dumps(self.manifest.model_dump(), sort_keys=True), self.classes_hash]
+        parts += [file_hash(path) for name in sorted(self.manifest.purifiers) for path in self.files(name).values()]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 

@@ -125,6 +125,10 @@ def test_what_is_left_out_is_listed_with_its_reason():
     assert all(reason in skipped[name] for name, reason in reasons.items())
 
 
+def test_a_no_break_space_in_the_csv_matches_a_plain_one():
+    assert read(zipped({"a b.png": DARK, "labels.csv": "a\xa0b.png,tabby\xa0cat"})) == ([("a b.png", 281, 10)], {})
+
+
 def test_class_folders_outrank_a_stray_csv():
     items, skipped = read(zipped({"tabby/a.png": DARK, "espresso/café.png": LIGHT, "credits.csv": "a.png,CC0"}))
     assert (items, list(skipped)) == (EXPECTED, ["credits.csv"])
@@ -201,13 +205,24 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(pack, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    "content", [b"", DARK, zipped(FLAT)[:-30], tarred(FLAT)[:100], tarred({"a.png": DARK, "b.png": DARK}, "w")[:1024]]
+    "content",
+    [
+        b"",
+        DARK,
+        zipped(FLAT)[:-30],
+        tarred(FLAT)[:100],
+        tarred(FLAT)[:-8] + bytes(8),
+        tarred({"a.png": DARK, "b.png": DARK}, "w")[:1024],
+    ],
 )
 def test_a_broken_archive_is_refused_whole(content):
     refusal(content, "bad_archive")
 
 
-@given(st.sampled_from([zipped(FLAT), tarred(FLAT, "w"), npz(images=np.ones((1, 4, 4), np.uint8))]), st.data())
+@given(
+    st.sampled_from([zipped(FLAT), tarred(FLAT, "w:bz2"), tarred(FLAT, "w"), npz(images=np.ones((1, 4, 4), np.uint8))]),
+    st.data(),
+)
 def test_a_damaged_archive_gives_a_dataset_or_a_callers_error(content, data):
     damaged = bytearray(content)
     damaged[data.draw(st.integers(0, min(len(content), 2000) - 1))] = data.draw(st.integers(0, 255))

@@ -52,6 +52,7 @@ def finished(http):
 def test_a_job_gives_a_row_for_each_attack_and_purifier(finished):
     rows = {(row["attack"], row["threat"], row["purifier"]): row for row in finished[1]["results"]}
     assert len(rows) == 15
+    assert "only the stock weights" in " ".join(finished[1]["warnings"])
     assert all(row["images"] == 3 and row["ci95"][0] <= row["accuracy"] <= row["ci95"][1] for row in rows.values())
     assert (rows["clean", None, "none"]["accuracy"], rows["pgd", "classifier", "none"]["accuracy"]) == (1, 0)
     assert rows["pgd", "classifier", "jpeg"]["linf_max"] == pytest.approx(8 / 255)

@@ -77,8 +77,10 @@ def test_the_gateway_runs_where_torch_is_absent(deployment, distributed):
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="A GPU is served by torch.")
-def test_a_cpu_service_holds_no_torch(embedded):
-    mapped = [region.path for region in psutil.Process(embedded.processes[0].popen.pid).memory_maps()]
+def test_a_cpu_service_holds_no_torch(deployment):
+    server = deployment.start("serve")
+    assert deployment.client(server).post("/classify", content=CAT).is_success
+    mapped = [region.path for region in psutil.Process(server.popen.pid).memory_maps()]
     assert any("openvino" in path for path in mapped)
     assert not any("libtorch" in path for path in mapped)
 
@@ -127,6 +129,7 @@ def copy(tmp_path, profile):
 
 
 def test_a_profile_saved_on_windows_is_the_same_profile(copy, profile):
+    (copy / "profile.json").write_text(json.dumps(json.loads((copy / "profile.json").read_text()), sort_keys=True))
     for name in ("profile.json", "labels.txt"):
         (copy / name).write_text((copy / name).read_text() + "\n\n", "utf-8-sig", newline="\r\n")
     assert Profile(copy).fingerprint == profile.fingerprint

@@ -7,7 +7,7 @@ from typing import IO, Literal
 from pydantic import BaseModel
 
 from pixrinse.models.datasets.classes import Classes, some
-from pixrinse.models.datasets.sources import DAMAGE, members
+from pixrinse.models.datasets.sources import members, naming_damage
 from pixrinse.models.datasets.table import read_table
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import decode
@@ -45,7 +45,7 @@ def import_dataset(source: Path | IO[bytes], profile: Profile, pixels: IO[bytes]
     rows: dict[str, int] = {}
     tables: dict[str, bytes] = {}
     skipped: dict[str, str] = {}
-    try:
+    with naming_damage():
         for member in members(source):
             if member.name in rows or member.name in tables:
                 raise CallerError("bad_archive", f"The archive holds {member.name!r} twice.")
@@ -59,8 +59,6 @@ def import_dataset(source: Path | IO[bytes], profile: Profile, pixels: IO[bytes]
                     rows[member.name] = len(rows)
             except CallerError as error:
                 skipped[member.name] = str(error)
-    except DAMAGE as error:
-        raise CallerError("bad_archive", "The upload is not a whole zip, tar or .npz file.") from error
 
     labels: dict[str, int | None] = {}
     if rows:

@@ -1,16 +1,16 @@
 """The files in a folder, zip, tar or .npz, one at a time. Nothing is unpacked to disk."""
 
 import csv
+import errno
 import io
-import lzma
 import math
 import posixpath
 import re
 import tarfile
 import unicodedata
 import zipfile
-import zlib
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,7 +24,6 @@ from pixrinse.models.images import encode_png
 MAX_FILES = 100_000
 MAX_UNPACKED_GB = 16
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
-DAMAGE = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, NotImplementedError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -32,6 +31,19 @@ class Member:
     name: str
     size: int
     read: Callable[[], bytes]  # Call it before asking for the next member: a compressed tar cannot go back cheaply.
+
+
+@contextmanager
+def naming_damage() -> Iterator[None]:
+    """Wrap the reading of members in this. Damage shows as nearly any exception, depending on the format."""
+    try:
+        yield
+    except (CallerError, MemoryError):
+        raise
+    except Exception as error:
+        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+            raise  # The disk is at fault, not the archive.
+        raise CallerError("bad_archive", "The upload is not a whole zip, tar or .npz file.") from error
 
 
 def is_clutter(name: str) -> bool:
@@ -56,7 +68,7 @@ def _check_limits(count: int, size: int) -> None:
 
 def clean_path(name: str) -> str:
     """macOS writes accents as separate characters, and Windows writes backslashes."""
-    text = unicodedata.normalize("NFC", name.encode(errors="replace").decode())
+    text = unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="replace"))
     return posixpath.normpath(text.replace("\\", "/"))
 
 
@@ -114,7 +126,7 @@ def _tar(archive: tarfile.TarFile) -> Iterator[Member]:
     # tarfile takes the end of the data for the end of the archive, which would drop the remaining files unnoticed.
     assert archive.fileobj
     archive.fileobj.seek(archive.offset)
-    if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
+    if not archive.fileobj.read(2**20).startswith(bytes(tarfile.BLOCKSIZE)):  # Reading on also checks gzip's sum.
         raise EOFError
 
 

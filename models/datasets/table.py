@@ -28,27 +28,31 @@ class Table:
 
 
 class FileIndex:
-    """Finds files by whole or partial path; failing that, in any case and without the extension."""
+    """Finds files by whole or partial path; failing that, in any case and spacing, and without the extension."""
 
     def __init__(self, names: list[str], folder: str) -> None:
         self._names, self._folder = set(names), folder
         self._by_tail: dict[str, list[str]] = defaultdict(list)
         for name in names:
             for tail in self._tails(name):
-                for key in {tail, tail.casefold(), posixpath.splitext(tail)[0].casefold()}:
+                for key in {tail, _loose(tail), _loose(posixpath.splitext(tail)[0])}:
                     self._by_tail[key].append(name)
 
     def find(self, cell: str) -> list[str]:
         path = clean_path(cell)
         if (beside := posixpath.normpath(posixpath.join(self._folder, path))) in self._names:
             return [beside]
-        keys = (key for tail in self._tails(path) for key in (tail, tail.casefold()))
+        keys = (key for tail in self._tails(path) for key in (tail, _loose(tail)))
         return next((self._by_tail[key] for key in keys if key in self._by_tail), [])
 
     @staticmethod
     def _tails(path: str) -> list[str]:
         parts = path.split("/")[-16:]
         return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _loose(name: str) -> str:
+    return " ".join(name.casefold().split())
 
 
 def read_table(name: str, data: bytes, files: list[str]) -> Table:

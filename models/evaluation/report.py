@@ -48,8 +48,16 @@ class Reporter:
 
     def report(self, evaluation_id: str, created: str) -> Report:
         labelled = self.harness.items[0].label is not None
+        summary = self.tally.summary(labelled)
+        profile, spec = self.harness.attacker.profile, self.plan.spec
+        adapted = [name for name in spec.purifiers if profile.adapter(name) != "none"]
+        if adapted and {attack.adapted for attack in spec.attacks} - {None} == {False}:
+            summary.warnings.append(
+                f"The classifier is adapted behind {', '.join(adapted)}, and the attacks under the classifier threat "
+                "had only the stock weights. Give one the option `adapted` to test an attacker who has both."
+            )
         return Report(
-            **dict(self.tally.summary(labelled)),
+            **dict(summary),
             id=evaluation_id,
             created=created,
             spec=self.plan.spec,

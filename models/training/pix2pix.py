@@ -89,7 +89,7 @@ class Trainer:
         self.steps = run.rounds * self.round_steps
         self.device = best_device()
         self.dtype = gradient_dtype(self.device)
-        self.norms: dict[str, nn.Parameter] = {}
+        self.norms: dict[str, Tensor] = {}
         if self.recipe.attacked_pairs:
             self.student = self.classifier = Classifier(base.manifest.classifier).accelerate(self.device, self.dtype)
             if run.adapt:  # IDP's last step, in a form that needs no labels: the student imitates the stock classifier.
@@ -163,4 +163,5 @@ class Trainer:
 def _cosine_distance(a: Tensor, b: Tensor) -> Tensor:
     """Feature maps are channels-last, and flatten for free in that order."""
     rows_a, rows_b = (maps.permute(0, 2, 3, 1).flatten(1).float() for maps in (a, b))
-    return 1 - ((rows_a * rows_b).sum(1) / (rows_a.norm(dim=1) * rows_b.norm(dim=1))).mean()
+    cosines: Tensor = (rows_a * rows_b).sum(1) / (rows_a.norm(dim=1) * rows_b.norm(dim=1))
+    return 1 - cosines.mean()

@@ -48,7 +48,9 @@ class Runner:
             job.write(attempts, earlier + b".")
             harness = self._harness(job.id, secret)
             if shard < job.plan.shards:
-                job.save_shard(shard, *harness.run(shard))
+                outcome = harness.run(shard)
+                if job.active:  # Or a job that was just deleted would get files again.
+                    job.save_shard(shard, *outcome)
             else:
                 self._finish(job, harness)
         except Interrupted:
