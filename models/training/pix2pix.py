@@ -70,15 +70,19 @@ def train_pix2pix(base: Profile, data: Path, out: Path, run: Run) -> None:
     shutil.copyfile(base.folder / base.manifest.labels, out / "labels.txt")
     purifiers = {name: spec for name, spec in base.manifest.purifiers.items() if not base.files(name)}
     if trainer.norms:
-        save_weights(out / CLASSIFIER_WEIGHTS, trainer.norms, notes)
+        share = trainer.recipe.served_adaptation
+        blended = {name: stock.lerp(trainer.norms[name], share) for name, stock in trainer.stock_norms.items()}
+        save_weights(out / CLASSIFIER_WEIGHTS, blended, notes)
     purifiers["pix2pix"] = PurifierSpec(
         kind="pix2pix",
         weights=WEIGHTS,
         classifier_weights=CLASSIFIER_WEIGHTS if trainer.norms else None,
-        settings=trainer.settings,
+        settings=trainer.recipe.settings(base.manifest.input.size, run.mirror, served=True),
     )
     changes = {"labels": "labels.txt", "purifiers": purifiers, "default_purifier": "pix2pix"}
-    (out / MANIFEST).write_text(base.manifest.model_copy(update=changes).model_dump_json(indent=2) + "\n")
+    (out / MANIFEST).write_text(
+        base.manifest.model_copy(update=changes).model_dump_json(indent=2, exclude_none=True) + "\n"
+    )
 
 
 class Trainer:
@@ -96,10 +100,10 @@ class Trainer:
                 self.student = Classifier(base.manifest.classifier)
                 self.norms = self.student.adaptable(self.device, self.dtype)
             self.surrogate = Classifier(run.surrogate).accelerate(self.device, self.dtype)
-        self.settings = self.recipe.settings(base.manifest.input.size)
-        self.settings["mirror"] &= run.mirror
+        self.stock_norms = {name: norm.detach().clone() for name, norm in self.norms.items()}
+        size = base.manifest.input.size
         torch.manual_seed(run.seed)
-        self.purifier = Pix2Pix(base.manifest.input.size, **self.settings)
+        self.purifier = Pix2Pix(size, **self.recipe.settings(size, run.mirror))
         self.discriminator = PatchGAN()
         self.networks = nn.ModuleDict({"purifier": self.purifier, "discriminator": self.discriminator}).to(self.device)
         self.optimizer = torch.optim.AdamW(self.networks.parameters(), betas=(0.9, 0.99))

@@ -15,13 +15,17 @@ class Recipe:
     logit_weight: float  # KL divergence from its prediction on the clean image.
     adversarial_weight: float
     pixel_only_share: float  # The first rounds skip the classifier, which is most of a step's cost.
+    # The profile that is written may differ from what was trained.
+    served_scale: float
+    served_adaptation: float = 1  # The share of the classifier's change that is kept. All of it costs clean accuracy.
 
-    def settings(self, input_size: int) -> dict[str, Any]:
+    def settings(self, input_size: int, mirror: bool, served: bool = False) -> dict[str, Any]:
+        scale = self.served_scale if served else self.scale
         return {
-            "size": 8 * round(input_size * self.scale / 8),
+            "size": 8 * round(input_size * scale / 8),
             "luma_noise": self.luma_noise,
             "chroma_noise": self.chroma_noise,
-            "mirror": self.mirror,
+            "mirror": self.mirror and mirror,
             "width": 32,
         }
 
@@ -37,6 +41,8 @@ RECIPES = {
         logit_weight=0.5,
         adversarial_weight=0.001,
         pixel_only_share=0.3,
+        served_scale=192 / 224,
+        served_adaptation=0.5,
     ),
     # The paper enlarges digits from 28 to 128 pixels. Photos are large already, so they grow only from 224 to 256.
     "paper": Recipe(
@@ -49,5 +55,6 @@ RECIPES = {
         logit_weight=0,
         adversarial_weight=0.01,
         pixel_only_share=1,
+        served_scale=256 / 224,
     ),
 }
