@@ -37,6 +37,12 @@ class PurifierSpec(Strict):
     weights: str | None = None
     classifier_weights: str | None = None  # Those that replace the stock classifier's, behind this purifier.
     settings: dict[str, JsonValue] = Field(default_factory=dict)
+    detection_threshold: float | None = Field(None, exclude_if=lambda value: value is None)
+
+    @property
+    def on_demand(self) -> bool:
+        """Whether it needs a large download, and so loads only where it is enabled."""
+        return self.kind == "sd" or "checkpoint" in self.settings
 
 
 class Manifest(Strict):

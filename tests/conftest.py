@@ -39,8 +39,12 @@ def embedded(tmp_path_factory, profile):
         classifier_weights(name)
     folder = tmp_path_factory.mktemp("embedded")
     (folder / "tmp").mkdir()
+    if cache := os.environ.get("PIXRINSE_TEST_ENGINES"):  # Saves the export between runs.
+        (folder / "home").mkdir()
+        (folder / "home/engines").symlink_to(cache)
     # Telemetry turns itself off when CI is set, which would hide it from the guard.
-    guard = {"PYTHONPATH": ROOT / "tests/guard", "GUARD_LOG": folder / "guard", "CI": "", "TMPDIR": folder / "tmp"}
+    path = os.pathsep.join(filter(None, [str(ROOT / "tests/guard"), os.environ.get("PYTHONPATH")]))
+    guard = {"PYTHONPATH": path, "GUARD_LOG": folder / "guard", "CI": "", "TMPDIR": folder / "tmp"}
     with Deployment(folder, **guard) as deployment:
         deployment.http = deployment.client(deployment.start("serve"))
         yield deployment

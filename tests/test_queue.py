@@ -40,7 +40,7 @@ class Puppet(Engine):
     def traits(self, purifier):
         return Traits((1,), mirror=False)
 
-    def _purify(self, purifier, pixels, noise):
+    def _purify(self, purifier, pixels, noise, strength):
         self.batches.append(levels := pixels[:, 0, 0, 0].tolist())
         self.go.wait(30)
         if CRASH in levels:

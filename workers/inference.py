@@ -70,7 +70,7 @@ def run_batch(engine: Engine, tasks: list[Task]) -> list[Reply]:
 
 def _run_alike(engine: Engine, tasks: list[Task]) -> list[Reply]:
     first, started = tasks[0], time.perf_counter()
-    operation = engine.classify if first.operation == "classify" else engine.purify
+    operation = getattr(engine, first.operation)
     try:
         outputs = operation(first.purifier, [task.sample for task in tasks])
     except Exception as error:

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.errors import ServiceError
 
-Operation = Literal["classify", "purify"]
+Operation = Literal["classify", "purify", "vote"]  # The methods of an `Engine`.
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Task:
 @dataclass(frozen=True)
 class Reply:
     id: str
-    outcome: NDArray[Any] | ServiceError  # Logits, or purified pixels.
+    outcome: NDArray[Any] | ServiceError  # Logits, purified pixels or votes.
     inference_ms: float = 0
 
 

@@ -2,23 +2,26 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
+from dataclasses import dataclass, field
+from typing import Any, Self, TypeVar
 
-import numpy as np
 from numpy.typing import NDArray
 
 from pixrinse.app.gateway.access import Role
-from pixrinse.app.gateway.schemas import Classification, Options, Prediction, Timing
+from pixrinse.app.gateway.schemas import Options, Timing
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.errors import CallerError, ServiceError
 from pixrinse.models.hardware import cores
-from pixrinse.models.images import decode, encode_png
+from pixrinse.models.images import decode
 from pixrinse.models.noise import noise_seed
 from pixrinse.models.profile import Profile
 from pixrinse.workers.messages import Operation, Task
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.base import Dispatcher
+
+Result = TypeVar("Result")
 
 
 class Pipeline:
@@ -31,7 +34,7 @@ class Pipeline:
     def check(self, options: Options, role: Role) -> None:
         """Refuse what can be refused before the upload is read."""
         manifest = self.profile.manifest
-        purifier = self._purifier(options)
+        purifier = self.purifier(options)
         if purifier not in manifest.purifiers:
             raise CallerError("unknown_purifier", f"The purifiers are {', '.join(manifest.purifiers)}.")
         if role is not Role.ADMIN:
@@ -41,49 +44,55 @@ class Pipeline:
                 raise CallerError("admin_required", "Setting the seed or the strength needs the admin token.")
         self.dispatcher.check_ready()
 
-    async def classify(self, data: bytes, options: Options, request_id: str) -> Classification:
-        logits, timing = await self._run("classify", data, options, request_id)
-        scores = np.exp(logits - logits.max())
-        scores /= scores.sum()
-        top = [
-            Prediction(label=self.profile.labels[index], class_id=index, confidence=round(float(scores[index]), 6))
-            for index in np.argsort(-logits, kind="stable")[: options.top_k].tolist()
-        ]
-        return Classification(
-            **dict(top[0]),
-            request_id=request_id,
-            top_k=top,
-            purifier=self._purifier(options),
-            model=self.profile.manifest.classifier,
-            timing_ms=timing,
-        )
-
-    async def purify(self, data: bytes, options: Options, request_id: str) -> bytes:
-        pixels, _ = await self._run("purify", data, options, request_id)
-        return await asyncio.get_running_loop().run_in_executor(self._codecs, encode_png, pixels)
-
-    def _purifier(self, options: Options) -> str:
+    def purifier(self, options: Options) -> str:
         return options.purifier or self.profile.manifest.default_purifier
 
-    def _sample(self, data: bytes, options: Options) -> Sample:
+    async def in_codec(self, function: Callable[..., Result], *arguments: Any) -> Result:
+        return await asyncio.get_running_loop().run_in_executor(self._codecs, function, *arguments)
+
+    def sample(self, data: bytes, options: Options) -> Sample:
         pixels = decode(data, self.profile.manifest.input)
         seed = noise_seed(pixels, self.dispatcher.secret) if options.seed is None else options.seed
-        return Sample(pixels, seed, 1 if options.strength is None else options.strength)
+        return Sample(pixels, seed, options.strength)
 
-    async def _run(
-        self, operation: Operation, data: bytes, options: Options, request_id: str
-    ) -> tuple[NDArray[Any], Timing]:
+
+@dataclass
+class Call:
+    """A decoded image, and the tasks that are run on it."""
+
+    pipeline: Pipeline
+    request_id: str
+    purifier: str
+    sample: Sample
+    started: float
+    decoded: float = field(default_factory=time.monotonic)
+    inference_ms: float = 0
+    tasks: int = 0
+
+    @classmethod
+    async def decode(cls, pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> Self:
         started = time.monotonic()
-        sample = await asyncio.get_running_loop().run_in_executor(self._codecs, self._sample, data, options)
-        decoded = time.monotonic()
-        task = Task(request_id, operation, self._purifier(options), sample, decoded + self.settings.timeout_s)
-        reply = await self.dispatcher.submit(task)
+        sample = await pipeline.in_codec(pipeline.sample, data, options)
+        return cls(pipeline, request_id, pipeline.purifier(options), sample, started)
+
+    async def run(
+        self, operation: Operation, purifier: str | None = None, sample: Sample | None = None
+    ) -> NDArray[Any]:
+        task_id = f"{self.request_id}.{self.tasks}" if self.tasks else self.request_id
+        self.tasks += 1
+        deadline = time.monotonic() + self.pipeline.settings.timeout_s
+        task = Task(task_id, operation, purifier or self.purifier, sample or self.sample, deadline)
+        reply = await self.pipeline.dispatcher.submit(task)
         if isinstance(reply.outcome, ServiceError):
             raise reply.outcome
-        decode_ms, total_ms = (decoded - started) * 1000, (time.monotonic() - started) * 1000
-        return reply.outcome, Timing(
+        self.inference_ms += reply.inference_ms
+        return reply.outcome
+
+    def timing(self) -> Timing:
+        decode_ms, total_ms = (self.decoded - self.started) * 1000, (time.monotonic() - self.started) * 1000
+        return Timing(
             decode=round(decode_ms, 2),
-            queue=round(max(0, total_ms - decode_ms - reply.inference_ms), 2),
-            inference=round(reply.inference_ms, 2),
+            queue=round(max(0, total_ms - decode_ms - self.inference_ms), 2),
+            inference=round(self.inference_ms, 2),
             total=round(total_ms, 2),
         )

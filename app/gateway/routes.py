@@ -1,13 +1,14 @@
-"""The calls that classify, and the probes."""
+"""The calls that classify."""
 
 import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
+from pixrinse.app.gateway.answers import classification, purified_png
 from pixrinse.app.gateway.pipeline import Pipeline
 from pixrinse.app.gateway.problems import Problem
-from pixrinse.app.gateway.schemas import Batch, Classification, Failure, Health, Options, Status
+from pixrinse.app.gateway.schemas import Batch, Classification, Failure, Options
 from pixrinse.app.gateway.uploads import documented_body, read_images
 from pixrinse.models.errors import PixrinseError
 
@@ -27,7 +28,7 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
     async def classify(request: Request, options: QueryOptions) -> Classification:
         """Purify an image, then classify it. Send it as the multipart field `file`, or as the raw body."""
         [data] = await uploaded(request, options, 1)
-        return await pipeline.classify(data, options, request.state.request_id)
+        return await classification(pipeline, data, options, request.state.request_id)
 
     @router.post("/classify/batch", openapi_extra=documented_body(several=True))
     async def classify_batch(request: Request, options: QueryOptions) -> Batch:
@@ -39,7 +40,7 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
             request_id = f"{request.state.request_id}-{index}"
             try:
                 async with window:
-                    return await pipeline.classify(data, options, request_id)
+                    return await classification(pipeline, data, options, request_id)
             except PixrinseError as error:
                 return Failure(error=Problem.of(error, request_id))
 
@@ -52,35 +53,6 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
     async def purify(request: Request, options: QueryOptions) -> Response:
         """The purified central square, at the size that the classifier sees, and the right way round."""
         [data] = await uploaded(request, options, 1)
-        return Response(await pipeline.purify(data, options, request.state.request_id), media_type="image/png")
-
-    return router
-
-
-def status_routes(pipeline: Pipeline) -> APIRouter:
-    router = APIRouter(tags=["status"])
-
-    @router.get("/healthz")
-    async def healthz() -> Health:
-        """200 while the gateway runs."""
-        return Health(status="ok")
-
-    @router.get("/readyz")
-    async def readyz() -> Health:
-        """200 only while a warm worker can answer."""
-        pipeline.dispatcher.check_ready()
-        return Health(status="ready")
-
-    @router.get("/admin/status")
-    async def status() -> Status:
-        """What is deployed, and which workers run it."""
-        manifest = pipeline.profile.manifest
-        return Status(
-            model=manifest.classifier,
-            profile_fingerprint=pipeline.profile.fingerprint,
-            default_purifier=manifest.default_purifier,
-            purifiers=list(manifest.purifiers),
-            workers=pipeline.dispatcher.workers(),
-        )
+        return Response(await purified_png(pipeline, data, options, request.state.request_id), media_type="image/png")
 
     return router

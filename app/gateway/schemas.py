@@ -42,15 +42,3 @@ class Failure(BaseModel):
 class Batch(BaseModel):
     request_id: str
     results: list[Classification | Failure] = Field(description="One for each file, in order.")
-
-
-class Health(BaseModel):
-    status: str = Field(examples=["ok"])
-
-
-class Status(BaseModel):
-    model: str = Field(examples=["resnet50.a1_in1k"])
-    profile_fingerprint: str
-    default_purifier: str
-    purifiers: list[str]
-    workers: dict[str, str] = Field(description="Each warm worker's engine.", examples=[{"embedded": "openvino int8"}])

@@ -8,14 +8,12 @@ import uvicorn
 from fastapi import FastAPI
 
 from pixrinse.app.gateway.access import Access, check_bind
-from pixrinse.app.gateway.admin import dataset_routes, evaluation_routes
 from pixrinse.app.gateway.gate import Gate
 from pixrinse.app.gateway.pipeline import Pipeline
 from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
-from pixrinse.app.gateway.routes import inference_routes, status_routes
+from pixrinse.app.gateway.routers import routers
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
-from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.secrets import admin_token, noise_secret
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.base import Dispatcher
@@ -37,12 +35,8 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    pipeline = Pipeline(settings, profile, dispatcher)
-    app.include_router(inference_routes(pipeline))
-    app.include_router(status_routes(pipeline))
-    evaluations = Evaluations(settings.store())
-    app.include_router(dataset_routes(evaluations, profile))
-    app.include_router(evaluation_routes(evaluations, profile, dispatcher))
+    for router in routers(Pipeline(settings, profile, dispatcher)):
+        app.include_router(router)
     app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), settings)
     install_handlers(app)
     # The gate checks tokens. This only tells OpenAPI that there is one to send.

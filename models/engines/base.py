@@ -2,10 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.images import Pixels
@@ -16,7 +17,8 @@ from pixrinse.models.noise import Floats, draw_noise
 class Sample:
     pixels: Pixels
     seed: int
-    strength: float = 1  # Multiplies the noise.
+    strength: float | None = None  # Replaces the purifier's own.
+    draws: int = 1  # How many votes to cast.
 
 
 @dataclass(frozen=True)
@@ -25,6 +27,7 @@ class Traits:
 
     noise_shape: tuple[int, ...]
     mirror: bool
+    strength: float = 1
 
 
 class Engine(ABC):
@@ -45,10 +48,20 @@ class Engine(ABC):
         pixels: Pixels = (images.clip(0, 1) * 255).round().astype(np.uint8)
         return np.ascontiguousarray(pixels[:, :, ::-1] if self.traits(purifier).mirror else pixels)
 
+    def vote(self, purifier: str, samples: Sequence[Sample]) -> list[NDArray[np.int64]]:
+        """For each sample, the class that is predicted under each of its `draws` independent draws of noise."""
+        votes = []
+        for sample in samples:
+            draws = [replace(sample, seed=sample.seed + draw) for draw in range(sample.draws)]
+            batches = (draws[start : start + self.batch_size] for start in range(0, len(draws), self.batch_size))
+            votes.append(np.concatenate([self.classify(purifier, batch).argmax(1) for batch in batches]))
+        return votes
+
     def _purified(self, purifier: str, samples: Sequence[Sample]) -> Any:
-        shape = self.traits(purifier).noise_shape
-        noise = np.stack([draw_noise(sample.seed, shape) * np.float32(sample.strength) for sample in samples])
-        return self._finite(self._purify(purifier, np.stack([sample.pixels for sample in samples]), noise))
+        traits = self.traits(purifier)
+        noise = np.stack([draw_noise(sample.seed, traits.noise_shape) for sample in samples])
+        strength = np.array([traits.strength if s.strength is None else s.strength for s in samples], np.float32)
+        return self._finite(self._purify(purifier, np.stack([sample.pixels for sample in samples]), noise, strength))
 
     @staticmethod
     def _finite(values: Any) -> Any:
@@ -60,7 +73,7 @@ class Engine(ABC):
     # Between these three, images stay in the engine's own kind of array, on its own device.
 
     @abstractmethod
-    def _purify(self, purifier: str, pixels: Pixels, noise: Floats) -> Any: ...
+    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Any: ...
 
     @abstractmethod
     def _classify(self, purifier: str, images: Any) -> Any: ...

@@ -16,12 +16,11 @@ class EagerPurifier:
     def __init__(self, profile: Profile, name: str, device: torch.device | str = "cpu") -> None:
         self.device = device
         self.module = load_purifier(profile, name).to(device)
-        self.traits = Traits(self.module.noise_shape, self.module.mirror)
+        self.traits = Traits(self.module.noise_shape, self.module.mirror, self.module.strength)
 
-    def __call__(self, pixels: Pixels, noise: Floats) -> Tensor:
-        images = to_images(torch.from_numpy(pixels).to(self.device))
-        purified: Tensor = self.module(images, torch.from_numpy(noise).to(self.device))
-        return purified
+    def __call__(self, pixels: Pixels, noise: Floats, strength: Floats) -> Tensor:
+        images, *rest = (torch.from_numpy(values).to(self.device) for values in (pixels, noise, strength))
+        return self.module.at_strength(to_images(images), *rest)
 
 
 class EagerEngine(Engine):
@@ -40,8 +39,8 @@ class EagerEngine(Engine):
     def traits(self, purifier: str) -> Traits:
         return self.purifiers[purifier].traits
 
-    def _purify(self, purifier: str, pixels: Pixels, noise: Floats) -> Tensor:
-        return self.purifiers[purifier](pixels, noise)
+    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Tensor:
+        return self.purifiers[purifier](pixels, noise, strength)
 
     def _classify(self, purifier: str, images: Tensor) -> Tensor:
         logits: Tensor = self.classifiers[purifier](images)

@@ -25,13 +25,14 @@ class FromPixels(nn.Module):
         super().__init__()
         self.purifier = purifier
 
-    def forward(self, pixels: Tensor, noise: Tensor) -> Tensor:
-        images: Tensor = self.purifier(to_images(pixels), noise)
-        return images
+    def forward(self, pixels: Tensor, noise: Tensor, strength: Tensor) -> Tensor:
+        return self.purifier.at_strength(to_images(pixels), noise, strength)
 
 
 def export(profile: Profile, folder: Path, quantise: bool) -> None:
-    purifiers = {name: load_purifier(profile, name) for name in profile.manifest.purifiers}
+    purifiers = {
+        name: load_purifier(profile, name) for name, spec in profile.manifest.purifiers.items() if not spec.on_demand
+    }
     pixels = torch.from_numpy(calibration_pixels(profile.manifest.input.size))
     torch.manual_seed(0)
     folder.mkdir()
@@ -47,7 +48,7 @@ def export(profile: Profile, folder: Path, quantise: bool) -> None:
             continue
         classifier = load_classifier(profile, name).accelerate(torch.device("cpu"), torch.float32)
         stage = FromPixels(purifier).eval()
-        inputs = [(row, torch.randn(1, *purifier.noise_shape)) for row in pixels.split(1)]
+        inputs = [(row, torch.randn(1, *purifier.noise_shape), torch.ones(1)) for row in pixels.split(1)]
         purified = [(stage(*row),) for row in inputs]
         if not all(images.isfinite().all() for (images,) in purified):
             raise SetupError("bad_profile", f"The purifier {name!r} produces NaN or infinity.")

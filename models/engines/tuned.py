@@ -41,7 +41,7 @@ class Graph:
 @dataclass(frozen=True)
 class Stages:
     traits: Traits
-    purifier: Callable[[Pixels, Floats], Floats]
+    purifier: Callable[[Pixels, Floats, Floats], Floats]
     classifier: Graph
 
 
@@ -62,8 +62,8 @@ class TunedEngine(Engine):
     def traits(self, purifier: str) -> Traits:
         return self._stages(purifier).traits
 
-    def _purify(self, purifier: str, pixels: Pixels, noise: Floats) -> Floats:
-        return self._stages(purifier).purifier(pixels, noise)
+    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
+        return self._stages(purifier).purifier(pixels, noise, strength)
 
     def _classify(self, purifier: str, images: Floats) -> Floats:
         return self._stages(purifier).classifier(images)
@@ -85,7 +85,9 @@ class TunedEngine(Engine):
         limit_threads()
         eager = EagerPurifier(self._profile, name)
 
-        def purify(pixels: Pixels, noise: Floats) -> Floats:
-            return np.concatenate([eager(p[None], n[None]).numpy() for p, n in zip(pixels, noise, strict=True)])
+        def purify(pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
+            return np.concatenate(
+                [eager(*row).numpy() for row in zip(pixels[:, None], noise[:, None], strength[:, None], strict=True)]
+            )
 
         return Stages(eager.traits, purify, self._loaded["none"].classifier)

@@ -1,4 +1,4 @@
-"""Pix2Pix's generator."""
+"""Pix2Pix's generator, and the core of the diffusion denoiser."""
 
 from itertools import pairwise
 
@@ -17,10 +17,10 @@ class UNet(nn.Module):
     No layer runs at full resolution, where a CPU would spend most of its time on memory traffic.
     """
 
-    def __init__(self, width: int) -> None:
+    def __init__(self, width: int, inputs: int = 3) -> None:
         super().__init__()
         levels = list(pairwise([width, 2 * width, 4 * width]))
-        self.stem = nn.Sequential(_layer(3, width, kernel=4, stride=2), _layer(width, width))
+        self.stem = nn.Sequential(_layer(inputs, width, kernel=4, stride=2), _layer(width, width))
         self.down = nn.ModuleList(nn.Sequential(_layer(a, b, stride=2), _layer(b, b)) for a, b in levels)
         self.middle = nn.Sequential(_layer(4 * width, 4 * width), _layer(4 * width, 4 * width))
         self.narrow = nn.ModuleList(_layer(b, a, kernel=1) for a, b in reversed(levels))

@@ -5,6 +5,7 @@ from pydantic import ValidationError
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile, explain
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.jpeg import Jpeg
 from pixrinse.models.purifiers.me_net import MeNet
 from pixrinse.models.purifiers.nl_means import NonLocalMeans
@@ -17,6 +18,7 @@ from pixrinse.models.weightfiles import load_weights
 KINDS: dict[str, type[Purifier]] = {
     "none": Purifier,
     "pix2pix": Pix2Pix,
+    "diffusion": Diffusion,
     "wiener": Wiener,
     "jpeg": Jpeg,
     "tv": TotalVariation,

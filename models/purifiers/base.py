@@ -19,9 +19,15 @@ class Purifier(nn.Module):
         self.noise_shape: tuple[int, ...] = (0,)
         self.random = False  # Whether the noise changes the output.
         self.mirror = False  # Whether the output is flipped left to right.
+        self.strength = 1.0
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         return images
+
+    def at_strength(self, images: Tensor, noise: Tensor, strength: Tensor) -> Tensor:
+        """With a strength for each image in place of its own. Unless a kind says otherwise, it multiplies the noise."""
+        purified: Tensor = self(images, noise * strength.view(-1, *[1] * len(self.noise_shape)))
+        return purified
 
 
 def mix_channels(matrix: Tensor, images: Tensor) -> Tensor:

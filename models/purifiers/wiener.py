@@ -28,30 +28,36 @@ class WienerFilter(nn.Module):
     rows: Tensor
     columns: Tensor
     sigma: Tensor
-    gain: Tensor
+    inverse_power: Tensor
 
     def __init__(self, rows: Tensor, columns: Tensor, sigma: Tensor) -> None:
         super().__init__()
         fourier = torch.fft.fft(torch.eye(len(rows)), norm="ortho")
         basis = fourier.real - fourier.imag  # Symmetric, and its own inverse.
         frequency = torch.fft.fftfreq(len(rows))
-        noise_power = sigma.clamp(min=MIN_SIGMA) ** 2
-        noise_to_signal = (noise_power / PHOTO_POWER).view(3, 1, 1) * (frequency[:, None] ** 2 + frequency**2)
+        inverse_power = (frequency[:, None] ** 2 + frequency**2) / PHOTO_POWER.view(3, 1, 1)
         constants = {
             "opponent": OPPONENT.clone(),
             "basis": basis,
             "rows": basis @ rows,
             "columns": (basis @ columns).T.contiguous(),
             "sigma": sigma.view(3, 1, 1),
-            "gain": 1 / (1 + noise_to_signal),
+            "inverse_power": inverse_power,
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         # The transform is orthonormal, so white noise in the spectrum is white noise in the pixels.
-        spectrum = mix_channels(self.opponent, self.rows @ (images @ self.columns)) + self.sigma * noise
-        return self.basis @ (mix_channels(self.opponent.T, self.gain * spectrum) @ self.basis)
+        return self.restore(self.spectrum(images) + self.sigma * noise, self.sigma)
+
+    def spectrum(self, images: Tensor) -> Tensor:
+        return mix_channels(self.opponent, self.rows @ (images @ self.columns))
+
+    def restore(self, spectrum: Tensor, sigma: Tensor) -> Tensor:
+        """The filtered image, from a spectrum that holds white noise of `sigma`."""
+        gain = 1 / (1 + sigma.clamp(min=MIN_SIGMA) ** 2 * self.inverse_power)
+        return self.basis @ (mix_channels(self.opponent.T, gain * spectrum) @ self.basis)
 
 
 class Wiener(Purifier):

@@ -12,7 +12,7 @@ from pixrinse.models.errors import ServiceError
 from pixrinse.models.profile import Profile
 from pixrinse.workers.messages import Reply, Task
 
-VERSION = 1
+VERSION = 2
 GROUP = "workers"
 SECRET_KEY = "pixrinse:secret"
 
@@ -33,6 +33,7 @@ def pack_task(task: Task, reply_to: str) -> bytes:
         "purifier": task.purifier,
         "seed": task.sample.seed,
         "strength": task.sample.strength,
+        "draws": task.sample.draws,
         "seconds_left": task.deadline - time.monotonic(),  # Not a time of day: machines' clocks differ.
         "reply_to": reply_to,
     }
@@ -41,7 +42,7 @@ def pack_task(task: Task, reply_to: str) -> bytes:
 
 def unpack_task(data: bytes, age: float) -> tuple[Task, str]:
     header, pixels = _unpack(data)
-    sample = Sample(pixels, header["seed"], header["strength"])
+    sample = Sample(pixels, header["seed"], header["strength"], header["draws"])
     deadline = time.monotonic() + header["seconds_left"] - age
     return Task(header["id"], header["operation"], header["purifier"], sample, deadline), header["reply_to"]
 
