@@ -32,6 +32,7 @@ class Settings(BaseSettings):
     max_upload_mb: PositiveInt = 128
     max_dataset_mb: PositiveInt = 4096
     max_batch_files: PositiveInt = 256
+    max_certify_samples: PositiveInt = 1000
     queue_size: PositiveInt = 256
     timeout_s: PositiveFloat = 30
     upload_timeout_s: PositiveFloat = 120

@@ -7,7 +7,9 @@ from enum import Enum, auto
 from pixrinse.models.errors import CallerError, SetupError
 from pixrinse.workers.settings import Settings
 
-PUBLIC = {"/healthz", "/readyz", "/docs", "/openapi.json"}
+PROBES = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
+PUBLIC = PROBES | {"/", "/docs", "/openapi.json"}
+ASSETS = "/static/"
 
 
 class Role(Enum):
@@ -29,7 +31,7 @@ class Access:
         if path.startswith("/admin") and role is not Role.ADMIN:
             code = "admin_required" if role is Role.CALLER else "unauthorized"
             raise CallerError(code, "This needs the admin token, as 'Authorization: Bearer TOKEN'.")
-        if role is Role.STRANGER and not self._open and path not in PUBLIC:
+        if role is Role.STRANGER and not self._open and path not in PUBLIC and not path.startswith(ASSETS):
             raise CallerError("unauthorized", "This needs a valid API key, as 'Authorization: Bearer KEY'.")
         return role
 

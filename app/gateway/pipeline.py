@@ -10,6 +10,7 @@ from typing import Any, Self, TypeVar
 from numpy.typing import NDArray
 
 from pixrinse.app.gateway.access import Role
+from pixrinse.app.gateway.metrics import Metrics
 from pixrinse.app.gateway.schemas import Options, Timing
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.errors import CallerError, ServiceError
@@ -29,20 +30,25 @@ class Pipeline:
         self.settings = settings
         self.profile = profile
         self.dispatcher = dispatcher
+        self.metrics = Metrics()
         self._codecs = ThreadPoolExecutor(cores() + 1, "codec")  # One spare, so that a huge image blocks nobody.
 
-    def check(self, options: Options, role: Role) -> None:
-        """Refuse what can be refused before the upload is read."""
+    def check(self, options: Options, role: Role, default: str | None = None) -> str:
+        """Refuse what can be refused before the upload is read, or give the purifier's name.
+
+        `default` stands in for the profile's default purifier, and any caller may use it.
+        """
         manifest = self.profile.manifest
-        purifier = self.purifier(options)
+        purifier = options.purifier or default or manifest.default_purifier
         if purifier not in manifest.purifiers:
             raise CallerError("unknown_purifier", f"The purifiers are {', '.join(manifest.purifiers)}.")
         if role is not Role.ADMIN:
-            if purifier not in (manifest.default_purifier, *self.settings.allowed_purifiers):
+            if purifier not in (default, manifest.default_purifier, *self.settings.allowed_purifiers):
                 raise CallerError("admin_required", f"The purifier '{purifier}' needs the admin token.")
             if options.seed is not None or options.strength is not None:
                 raise CallerError("admin_required", "Setting the seed or the strength needs the admin token.")
         self.dispatcher.check_ready()
+        return purifier
 
     def purifier(self, options: Options) -> str:
         return options.purifier or self.profile.manifest.default_purifier
