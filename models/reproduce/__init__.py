@@ -1,0 +1,1 @@
+"""The experiments of the papers that pixrinse builds on, on MNIST and CIFAR-10."""

@@ -1,0 +1,72 @@
+"""A long experiment as named stages, each kept in a file so that it runs once."""
+
+import logging
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+from zlib import crc32
+
+import torch
+from torch import Tensor, nn
+
+from pixrinse.models.errors import CallerError
+from pixrinse.models.weightfiles import load_weights, save_weights
+
+log = logging.getLogger(__name__)
+Network = TypeVar("Network", bound=nn.Module)
+
+
+class Stages:
+    """`run` is what defines the experiment, in JSON's types. Another run's folder is never resumed or overwritten.
+
+    A stage seeds torch from the run's "seed" and its own name, so a resumed run equals an unbroken one. Stages must
+    therefore not nest.
+    """
+
+    def __init__(self, folder: Path, run: dict[str, Any], device: torch.device) -> None:
+        self.folder = folder
+        self.run = run
+        self.device = device
+        marker = folder / "run.safetensors"
+        if marker.exists():
+            saved = load_weights(marker)[1]
+            if changed := [f"{key} was {saved.get(key)}" for key in saved | run if saved.get(key) != run.get(key)]:
+                raise CallerError(
+                    "other_run",
+                    f"{folder} holds another run ({', '.join(changed)}). "
+                    "Repeat its options to resume it, or choose another --out.",
+                )
+        elif any(folder.glob("[!.]*")):
+            raise CallerError("folder_in_use", f"{folder} is not empty and holds no run. Choose another --out.")
+        else:
+            save_weights(marker, {}, run)
+
+    def tensors(self, name: str, make: Callable[[], dict[str, Tensor]]) -> dict[str, Tensor]:
+        path = self.folder / f"{name}.safetensors"
+        if not path.exists():
+            log.info("Working on %s", name)
+            self._seed(name)
+            save_weights(path, make(), {})
+            self.progress(name).unlink(missing_ok=True)
+        return {key: tensor.to(self.device) for key, tensor in load_weights(path)[0].items()}
+
+    def tensor(self, name: str, make: Callable[[], Tensor]) -> Tensor:
+        return self.tensors(name, lambda: {"values": make()})["values"]
+
+    def network(self, name: str, build: Callable[[], Network], train: Callable[[Network, Path], object]) -> Network:
+        """Trained, frozen and on the device. `train` is given a path for its checkpoints."""
+
+        def trained() -> dict[str, Tensor]:
+            train(network, self.progress(name))
+            return network.state_dict()
+
+        self._seed(f"{name}/initial")
+        network = build().to(self.device)
+        network.load_state_dict(self.tensors(name, trained))
+        return network.eval().requires_grad_(False)
+
+    def progress(self, name: str) -> Path:
+        return self.folder / f"{name}.checkpoint.safetensors"
+
+    def _seed(self, name: str) -> None:
+        torch.manual_seed(crc32(f"{self.run.get('seed')}/{name}".encode()))
