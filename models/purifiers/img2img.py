@@ -9,7 +9,7 @@ from pixrinse.models.purifiers.base import Purifier
 
 
 class Img2Img(Purifier):
-    """Encodes, adds noise, denoises in deterministic (DDIM) steps, and decodes.
+    """Adds noise, and removes it in deterministic (DDIM) steps.
 
     A noisy state is `clean + sigma * noise`. A network that expects DDPM's scaling applies it in `denoise`.
     """
@@ -22,11 +22,15 @@ class Img2Img(Purifier):
         return self.at_strength(images, noise, torch.full_like(images[:, 0, 0, 0], self.strength))
 
     def at_strength(self, images: Tensor, noise: Tensor, strength: Tensor) -> Tensor:
+        return self.resample(images, noise, strength).clamp(0, 1)
+
+    def resample(self, clean: Tensor, noise: Tensor, strength: Tensor) -> Tensor:
+        """The noising and the steps, on pixels or on latents."""
         sigmas = self.sigmas(strength.view(-1, 1, 1, 1))
-        state = self.encode(images) + sigmas[0] * noise
+        state = clean + sigmas[0] * noise
         for sigma, lower in pairwise(sigmas):
             state = torch.lerp(self.denoise(state, sigma), state, lower / sigma.clamp(min=1e-8))
-        return self.decode(self.denoise(state, sigmas[-1])).clamp(0, 1)
+        return self.denoise(state, sigmas[-1])
 
     def sigmas(self, strength: Tensor) -> list[Tensor]:
         """The falling noise levels at which the steps start, each shaped like `strength`: (N, 1, 1, 1)."""
@@ -35,9 +39,3 @@ class Img2Img(Purifier):
     def denoise(self, state: Tensor, sigma: Tensor) -> Tensor:
         """The best guess at the clean state."""
         raise NotImplementedError
-
-    def encode(self, images: Tensor) -> Tensor:
-        return images
-
-    def decode(self, state: Tensor) -> Tensor:
-        return state
