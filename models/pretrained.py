@@ -71,7 +71,7 @@ def load_network(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
     """A frozen network of a diffusers or transformers class."""
     whole = any(folder.glob("*model.safetensors"))
     [weights, *_] = folder.glob("*model.safetensors" if whole else "*model.fp16.safetensors")
-    _require_memory(weights)
+    _require_memory(weights, weights.stat().st_size * (1 if whole else dtype.itemsize // 2))
     with reading(folder):
         network, report = kind.from_pretrained(
             folder,
@@ -87,29 +87,29 @@ def load_network(kind: Any, folder: Path, dtype: torch.dtype) -> Any:
     return network.eval().requires_grad_(False).to(memory_format=torch.channels_last)
 
 
-def read_schedule(folder: Path) -> dict[str, Any]:
-    with reading(folder):
-        return dict(json.loads((folder / SCHEDULE).read_text("utf-8-sig")))
+def read_config(path: Path) -> dict[str, Any]:
+    with reading(path):
+        return dict(json.loads(path.read_text("utf-8-sig")))
 
 
 @contextmanager
-def reading(folder: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, ValueError, KeyError, RuntimeError, SafetensorError) as error:
-        raise SetupError("bad_checkpoint", f"Cannot load {folder}: {' '.join(str(error).split())[:300]}") from error
+        raise SetupError("bad_checkpoint", f"Cannot load {path}: {' '.join(str(error).split())[:300]}") from error
 
 
-def _require_memory(weights: Path) -> None:
+def _require_memory(weights: Path, needed: int) -> None:
     """Asked beforehand, since Linux ends a process that runs out of memory, and gives no message."""
     free = [psutil.virtual_memory().available]
     with suppress(OSError, ValueError):
         free.append(int(CONTAINER_LIMIT.read_text()) - psutil.Process().memory_info().rss)
     if torch.cuda.is_available():
         free.append(torch.cuda.mem_get_info()[0])
-    if (needed := weights.stat().st_size) > min(free):
+    if needed > min(free):
         raise SetupError(
             "out_of_memory",
-            f"{weights} needs {needed / 1e9:.1f} GB of memory, and {min(free) / 1e9:.1f} GB is free. "
+            f"{weights} needs {needed / 1e9:.1f} GB of memory, and {max(0, min(free)) / 1e9:.1f} GB is free. "
             "Give the worker more, or choose a smaller checkpoint.",
         )

@@ -18,7 +18,7 @@ from pictures import difference, save
 from services import ADMIN, CAT, COFFEE, ESPRESSO
 
 PROFILE = Profile()
-NAMES = list(PROFILE.manifest.purifiers)
+NAMES = [name for name, spec in PROFILE.manifest.purifiers.items() if not spec.on_demand]
 CLEAN = np.stack([decode(file, PROFILE.manifest.input) for file in (CAT, COFFEE)])
 NOISY = (CLEAN + np.random.default_rng(0).choice([-12, 12], CLEAN.shape)).clip(0, 255).astype(np.uint8)
 

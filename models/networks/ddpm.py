@@ -6,7 +6,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.networks.scheduled import ScheduledUNet
-from pixrinse.models.pretrained import SCHEDULE, WEIGHTS, Precision, load_network, locate, number_type, read_schedule
+from pixrinse.models.pretrained import SCHEDULE, WEIGHTS, Precision, load_network, locate, number_type, read_config
 
 FLAT = ("config.json", WEIGHTS, SCHEDULE)
 NESTED = ("unet/config.json", f"unet/{WEIGHTS}", f"scheduler/{SCHEDULE}")
@@ -29,7 +29,7 @@ class Ddpm(nn.Module):
         unet.enable_gradient_checkpointing()
         self.grey = unet.config.in_channels == 1
         self.multiple = 2 ** (len(unet.config.block_out_channels) - 1)
-        self.scheduled = ScheduledUNet(unet, read_schedule(parts[1]))
+        self.scheduled = ScheduledUNet(unet, read_config(parts[1] / SCHEDULE))
 
     def forward(self, noisy: Tensor, sigma: Tensor) -> Tensor:
         """`sigma` is (N, 1, 1, 1), in pixel units. A DDPM's own run from -1 to 1, and so are twice as many."""

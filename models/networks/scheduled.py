@@ -26,7 +26,7 @@ class ScheduledUNet(nn.Module):
             raise ValueError(f"the scheduler must have betas, and a prediction_type among {', '.join(PREDICTIONS)}")
         if unet.class_embedding is not None:
             raise ValueError("a class-conditional U-Net needs the label that the classifier is there to find")
-        kept = DDIMScheduler.from_config(schedule).alphas_cumprod.double().clamp(min=2**-24)  # Some end at zero.
+        kept = DDIMScheduler.from_config(schedule).alphas_cumprod.double().clamp(min=1e-12)  # Some end at zero.
         self.register_buffer("sigmas", (1 / kept - 1).sqrt().float(), persistent=False)
 
     def forward(self, state: Tensor, sigma: Tensor, **conditions: Tensor) -> Tensor:
