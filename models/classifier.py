@@ -1,15 +1,15 @@
-"""A frozen, pretrained timm classifier that takes pixels."""
+"""A frozen timm classifier that takes pixels."""
 
-from typing import Any, Self, cast
+from collections.abc import Sequence
+from typing import Any, Self
 
-import timm
 import torch
-from safetensors.torch import load_file
 from torch import Tensor, fx, nn
+from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from pixrinse.models.errors import SetupError
-from pixrinse.models.hub import classifier_weights
+from pixrinse.models.networks.architectures import create_network
 
 
 class Classifier(nn.Module):
@@ -19,18 +19,23 @@ class Classifier(nn.Module):
     mean: Tensor
     std: Tensor
 
-    def __init__(self, name: str) -> None:
+    def __init__(
+        self,
+        name: str,
+        network: Any = None,
+        size: int | None = None,
+        mean: Sequence[float] | None = None,
+        std: Sequence[float] | None = None,
+    ) -> None:
+        """By default, the published model with its own normalisation. With `size`, it resizes its input to that."""
         super().__init__()
-        try:
-            self.network = cast(Any, timm.create_model(name))
-        except RuntimeError as error:
-            raise SetupError("unknown_model", f"timm has no model named {name!r}.") from error
-        self.network.load_state_dict(load_file(classifier_weights(name)))
+        self.network = create_network(name, size=size) if network is None else network
         config = self.network.pretrained_cfg
+        self.size: int | None = size or (config["input_size"][-1] if config.get("fixed_input_size") else None)
         self.classes: int = self.network.num_classes
         self.dtype = torch.float32
-        self.register_buffer("mean", torch.tensor(config["mean"]).view(1, 3, 1, 1))
-        self.register_buffer("std", torch.tensor(config["std"]).view(1, 3, 1, 1))
+        self.register_buffer("mean", torch.tensor(mean or config["mean"]).view(1, 3, 1, 1))
+        self.register_buffer("std", torch.tensor(std or config["std"]).view(1, 3, 1, 1))
         self.eval().requires_grad_(False)
 
     def forward(self, images: Tensor) -> Tensor:
@@ -41,6 +46,13 @@ class Classifier(nn.Module):
         """The logits, and the feature maps of the last three stages."""
         last, stages = self.network.forward_intermediates(self._normalise(images), indices=3)
         return self.network.forward_head(last).float(), stages
+
+    def check_size(self, size: int) -> None:
+        try:
+            self(torch.zeros(1, 3, size, size, device=self.mean.device))
+        except (RuntimeError, AssertionError, ValueError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise SetupError("bad_profile", f"The classifier cannot take images of {size} pixels: {reason}") from error
 
     def accelerate(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Make the same function cheaper to differentiate: fold batch norms, go channels-last, narrow the type."""
@@ -62,12 +74,18 @@ class Classifier(nn.Module):
         return {key: p.requires_grad_() for name, m in norms for key, p in m.named_parameters(name)}
 
     def _normalise(self, images: Tensor) -> Tensor:
+        if self.size and (side := int(images.shape[-1])) != self.size:
+            images = F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=side > self.size)
         return ((images - self.mean) / self.std).to(self.dtype).contiguous(memory_format=torch.channels_last)
 
 
 def _fold_batch_norms(network: nn.Module) -> None:
     modules: dict[Any, Any] = dict(network.named_modules())
-    for node in fx.symbolic_trace(network).graph.find_nodes(op="call_module"):
+    try:
+        graph = fx.symbolic_trace(network).graph
+    except Exception:  # Some architectures branch on their input's shape. They run as they are.
+        return
+    for node in graph.find_nodes(op="call_module"):
         source = node.all_input_nodes[0]
         norm, convolution = modules[node.target], modules.get(source.target)
         if type(norm) is nn.BatchNorm2d and type(convolution) is nn.Conv2d and len(source.users) == 1:

@@ -2,16 +2,26 @@
 
 import hashlib
 import json
+import shutil
 from functools import cached_property
 from pathlib import Path
-from typing import Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, ValidationError, model_validator
 
 from pixrinse.models.errors import SetupError
+from pixrinse.models.files import replacing
+from pixrinse.models.labels import read_labels
 
 BUILT_IN = Path(__file__).parent / "weights"
 MANIFEST = "profile.json"
+
+Colour = tuple[Annotated[float, Field(ge=0, le=1)], ...]
+
+
+def _unset(value: object) -> bool:
+    """Optional fields are left out of dumps, so that a profile without them keeps its fingerprint."""
+    return not value
 
 
 class Strict(BaseModel):
@@ -49,7 +59,12 @@ class Manifest(Strict):
     """The contents of profile.json. File names are relative to its folder."""
 
     format_version: Literal[1]
-    classifier: str
+    classifier: str  # A timm model's name, or a Hugging Face repository that holds one.
+    classifier_weights: str | None = Field(None, exclude_if=_unset)  # In place of the published ones.
+    classifier_size: PositiveInt | None = Field(None, exclude_if=_unset)  # It resizes whatever it is given to this.
+    classifier_mean: Colour | None = Field(None, min_length=3, max_length=3, exclude_if=_unset)
+    classifier_std: Colour | None = Field(None, min_length=3, max_length=3, exclude_if=_unset)
+    surrogates: dict[str, str] = Field(default_factory=dict, exclude_if=_unset)  # A timm name to its weights.
     labels: str
     input: Geometry
     purifiers: dict[str, PurifierSpec]
@@ -61,7 +76,13 @@ class Manifest(Strict):
             raise ValueError(f"default_purifier {self.default_purifier!r} is not among the purifiers")
         if self.purifiers.get("none") != PurifierSpec(kind="none"):
             raise ValueError('purifiers must include "none": {"kind": "none"}, the baseline of evaluations')
+        if 0 in (self.classifier_std or ()):
+            raise ValueError("classifier_std must be above 0")
         return self
+
+    def save(self, folder: Path) -> None:
+        with replacing(folder / MANIFEST) as draft:
+            draft.write_text(self.model_dump_json(indent=2, exclude_none=True) + "\n", "utf-8")
 
 
 class Profile:
@@ -71,7 +92,7 @@ class Profile:
         self.folder = built_in.get(str(source), Path(source).expanduser()).resolve()
         try:
             self.manifest = Manifest.model_validate_json((self.folder / MANIFEST).read_text("utf-8-sig"))
-            lines = (self.folder / self.manifest.labels).read_text("utf-8-sig").strip().splitlines()
+            self.names = read_labels(self.folder / self.manifest.labels)
         except (OSError, UnicodeError) as error:
             raise SetupError(
                 "bad_profile",
@@ -80,12 +101,7 @@ class Profile:
             ) from error
         except ValidationError as error:
             raise SetupError("bad_profile", f"{self.folder / MANIFEST} is not valid: {explain(error)}") from error
-        # A line holds one class: the name to show, then any other names, with commas between.
-        self.names = [[" ".join(name.split()) for name in line.split(",")] for line in lines]
         self.labels = [names[0] for names in self.names]
-        if "" in self.labels:
-            line = self.labels.index("") + 1
-            raise SetupError("bad_profile", f"Line {line} of {self.folder / self.manifest.labels} names no class.")
 
     def adapter(self, purifier: str) -> str:
         """The purifier whose classifier this one uses: itself, or `none` for the stock classifier."""
@@ -94,11 +110,38 @@ class Profile:
     def files(self, purifier: str) -> dict[str, Path]:
         """Its `weights` and `classifier_weights`, where it has them."""
         names = self.manifest.purifiers[purifier].model_dump(include={"weights", "classifier_weights"})
-        paths = {role: self.folder / name for role, name in names.items() if name}
-        for path in paths.values():
-            if not path.is_file():
-                raise SetupError("bad_profile", f"The weights of {purifier!r} are missing: {path}")
-        return paths
+        return {role: self.file(name, purifier) for role, name in names.items() if name}
+
+    def file(self, name: str, owner: str = "classifier") -> Path:
+        if not (path := self.folder / name).is_file():
+            raise SetupError("bad_profile", f"The weights of {owner!r} are missing: {path}")
+        return path
+
+    def derive(self, out: Path, purifiers: dict[str, PurifierSpec], default: str) -> None:
+        """Write a profile with this one's classifier and other purifiers, whose files must be in `out` already."""
+
+        def carry(name: str, stem: str) -> str:
+            copy = out / f"{stem}{Path(name).suffix}"
+            if copy.resolve() != (self.folder / name).resolve():
+                with replacing(copy) as draft:
+                    shutil.copyfile(self.folder / name, draft)
+            return copy.name
+
+        old = self.manifest
+        changes: dict[str, Any] = {
+            "labels": carry(old.labels, "labels"),
+            "classifier_weights": old.classifier_weights and carry(old.classifier_weights, "classifier"),
+            "surrogates": {
+                name: carry(file, f"surrogate-{number}") for number, (name, file) in enumerate(old.surrogates.items())
+            },
+        }
+        old.model_copy(update=changes | {"purifiers": purifiers, "default_purifier": default}).save(out)
+
+    @cached_property
+    def classifier_id(self) -> str:
+        """Names the stock classifier, down to its weights. A purifier's `classifier_weights` must note it."""
+        own = self.manifest.classifier_weights
+        return f"{self.manifest.classifier}@{file_hash(self.file(own))[:16]}" if own else self.manifest.classifier
 
     @cached_property
     def classes_hash(self) -> str:
@@ -109,6 +152,8 @@ class Profile:
         """Equal for two profiles exactly when they describe the same defence, wherever they are stored."""
         parts = [json.dumps(self.manifest.model_dump(), sort_keys=True), self.classes_hash]
         parts += [file_hash(path) for name in sorted(self.manifest.purifiers) for path in self.files(name).values()]
+        own = [self.manifest.classifier_weights, *(file for _, file in sorted(self.manifest.surrogates.items()))]
+        parts += [file_hash(self.file(name)) for name in own if name]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
 
 

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 from pixrinse.models.errors import CallerError
 
+NUMBER = r"\s*(-?\d{1,9})(?:[.,]0+)?\s*"
+
 
 def _plain(text: str) -> str:
     return " ".join(re.sub(r"[_,-]", " ", text).casefold().split())
@@ -14,10 +16,13 @@ def _plain(text: str) -> str:
 class Classes:
     def __init__(self, names: list[list[str]]) -> None:
         self._count = len(names)
+        self._numbered: dict[int, set[int]] = defaultdict(set)  # Classes that are named by a number, such as 007.
         self._shown: dict[str, set[int]] = defaultdict(set)
         self._other: dict[str, set[int]] = defaultdict(set)
         for index, (shown, *others) in enumerate(names):
             self._shown[_plain(shown)].add(index)
+            if number := re.fullmatch(NUMBER, shown, re.ASCII):
+                self._numbered[int(number[1])].add(index)
             # Each other name; the whole list, with or without its last (the WordNet id); and that id with the name.
             joined = [
                 [shown, *others],
@@ -30,9 +35,9 @@ class Classes:
 
     def candidates(self, label: str) -> set[int]:
         """The name that /classify shows comes first, then the other names, then an index."""
-        if number := re.fullmatch(r"\s*(-?\d{1,9})(?:[.,]0+)?\s*", label, re.ASCII):
+        if number := re.fullmatch(NUMBER, label, re.ASCII):
             index = int(number[1])
-            return self._shown.get(str(index)) or ({index} if 0 <= index < self._count else set())
+            return self._numbered.get(index) or ({index} if 0 <= index < self._count else set())
         return self._shown.get(_plain(label)) or self._other.get(_plain(label), set())
 
     def resolve(self, labels: Iterable[str]) -> dict[str, int]:

@@ -1,6 +1,8 @@
 """A dataset: its description, and a file of decoded pixels."""
 
 import posixpath
+import re
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Literal
 
@@ -15,6 +17,7 @@ from pixrinse.models.profile import Geometry, Profile
 
 MAX_FILE_MB = 512
 TABLES = (".csv", ".tsv")
+SPLITS = {"train", "val", "valid", "validation", "dev", "test"}
 
 
 class Item(BaseModel):
@@ -42,6 +45,65 @@ class Dataset(BaseModel):
 
 def import_dataset(source: Path | IO[bytes], profile: Profile, pixels: IO[bytes]) -> Dataset:
     """Writes each image to `pixels` as it is decoded, so memory does not grow with the dataset."""
+    files = read_files(source, profile.manifest.input, pixels)
+    items = files.items(Classes(profile.names))
+    return Dataset(
+        input=profile.manifest.input,
+        classes=profile.classes_hash,
+        items=items,
+        skipped=[Skipped(name=name, reason=reason) for name, reason in sorted(files.skipped.items())],
+    )
+
+
+@dataclass
+class Files:
+    """What a source held, before its labels are understood."""
+
+    rows: dict[str, int]  # Each image's place in the file of pixels.
+    tables: dict[str, bytes]
+    skipped: dict[str, str]
+
+    def items(self, classes: Classes) -> list[Item]:
+        labels: dict[str, int | None] = {}
+        if self.rows:
+            folders = (posixpath.basename(posixpath.dirname(name)) for name in self.rows)
+            table = self._table(in_class_folders=all(map(classes.candidates, folders)))
+            unread = self.tables.keys() - {table}
+            self.skipped |= dict.fromkeys(unread, "It was not read. If it holds the labels, name it labels.csv.")
+            if table:
+                labels |= _from_table(table, self.tables[table], self.rows, self.skipped, classes)
+            else:
+                labels |= _from_folders(self.rows, self.skipped, classes)
+        if not labels:
+            reasons = some([f"{name}: {reason}" for name, reason in self.skipped.items()], 3)
+            raise CallerError("no_images", f"The dataset has no usable image. {reasons}".strip())
+        wrapper = len(_wrapper([*self.rows, *self.tables]))
+        return [Item(name=name[wrapper:], label=labels[name], row=self.rows[name]) for name in sorted(labels)]
+
+    def class_names(self) -> list[str]:
+        """The classes that the labels speak of, where no profile says what they are. Numbers sort as numbers."""
+        if not self.rows:
+            return []
+        wrapper = _wrapper(list(self.rows))
+        names = {path.split("/")[0] for name in self.rows if "/" in (path := name.removeprefix(wrapper))}
+        if "train" in (folded := {name.casefold() for name in names}) and folded <= SPLITS:
+            message = f"The data is split into {some(sorted(names))}. Name only the folder that is for training."
+            raise CallerError("bad_labels", message)
+        if table := self._table(in_class_folders=bool(names)):
+            labels = read_table(table, self.tables[table], [*self.rows, *self.skipped]).labels
+            names = {labels[name][0] for name in self.rows if labels[name]}
+        return sorted(names, key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+
+    def _table(self, in_class_folders: bool) -> str | None:
+        """Class folders outrank a CSV that does not call itself the labels, such as a list of credits."""
+        named = [name for name in self.tables if posixpath.basename(name).lower().startswith("labels.")]
+        chosen = named or ([] if in_class_folders else list(self.tables))
+        if len(chosen) > 1:
+            raise CallerError("bad_labels", f"The labels may be in {some(chosen)}. Keep one file, named labels.csv.")
+        return chosen[0] if chosen else None
+
+
+def read_files(source: Path | IO[bytes], geometry: Geometry, pixels: IO[bytes]) -> Files:
     rows: dict[str, int] = {}
     tables: dict[str, bytes] = {}
     skipped: dict[str, str] = {}
@@ -55,35 +117,11 @@ def import_dataset(source: Path | IO[bytes], profile: Profile, pixels: IO[bytes]
                 if member.name.lower().endswith(TABLES) or posixpath.basename(member.name).lower() == "labels.txt":
                     tables[member.name] = member.read()
                 else:
-                    pixels.write(decode(member.read(), profile.manifest.input).tobytes())
+                    pixels.write(decode(member.read(), geometry).tobytes())
                     rows[member.name] = len(rows)
             except CallerError as error:
                 skipped[member.name] = str(error)
-
-    labels: dict[str, int | None] = {}
-    if rows:
-        classes = Classes(profile.names)
-        # Class folders outrank a CSV that does not call itself the labels, such as a list of credits.
-        in_class_folders = all(classes.candidates(posixpath.basename(posixpath.dirname(name))) for name in rows)
-        named = [name for name in tables if posixpath.basename(name).lower().startswith("labels.")]
-        chosen = named or ([] if in_class_folders else list(tables))
-        if len(chosen) > 1:
-            raise CallerError("bad_labels", f"The labels may be in {some(chosen)}. Keep one file, named labels.csv.")
-        skipped |= dict.fromkeys(tables.keys() - chosen, "It was not read. If it holds the labels, name it labels.csv.")
-        if chosen:
-            labels |= _from_table(chosen[0], tables[chosen[0]], rows, skipped, classes)
-        else:
-            labels |= _from_folders(rows, skipped, classes)
-    if not labels:
-        reasons = some([f"{name}: {reason}" for name, reason in skipped.items()], 3)
-        raise CallerError("no_images", f"The dataset has no usable image. {reasons}".strip())
-    wrapper = len(_wrapper([*rows, *tables]))
-    return Dataset(
-        input=profile.manifest.input,
-        classes=profile.classes_hash,
-        items=[Item(name=name[wrapper:], label=labels[name], row=rows[name]) for name in sorted(labels)],
-        skipped=[Skipped(name=name, reason=reason) for name, reason in sorted(skipped.items())],
-    )
+    return Files(rows, tables, skipped)
 
 
 def _wrapper(names: list[str]) -> str:

@@ -7,11 +7,10 @@ import re
 from collections import defaultdict
 from dataclasses import dataclass, field
 
-from charset_normalizer import from_bytes
-
 from pixrinse.models.datasets.classes import some
 from pixrinse.models.datasets.sources import clean_path
 from pixrinse.models.errors import CallerError
+from pixrinse.models.labels import to_text
 
 LABEL_HEADING = re.compile(
     r"(true|ground truth|gt)?[ _]?(label|class|category|target|wnid|synset)s?[ _]?(id|index|name)?"
@@ -56,10 +55,10 @@ def _loose(name: str) -> str:
 
 
 def read_table(name: str, data: bytes, files: list[str]) -> Table:
-    decoded = from_bytes(data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=10).best()
+    text = to_text(data)
     index = FileIndex(files, posixpath.dirname(name))
     try:
-        readings = [_rows(str(decoded or ""), delimiter) for delimiter in ",;\t| "]
+        readings = [_rows(text, delimiter) for delimiter in ",;\t| "]
     except csv.Error as error:
         raise CallerError("bad_labels", f"{name} is not a CSV file: {error}.") from error
 

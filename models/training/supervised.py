@@ -1,0 +1,64 @@
+"""Fits a classifier to labelled images."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pixrinse.models.classifier import Classifier
+from pixrinse.models.training.loop import Schedule, fit
+
+Prepare = Callable[[Tensor, Tensor], Tensor]  # Images and their labels, to what the classifier is shown.
+
+
+@dataclass(frozen=True)
+class Examples:
+    count: int
+    draw: Callable[[Tensor], tuple[Tensor, Tensor]]  # Indices to images and labels, on the classifier's device.
+    mirror: bool  # Whether a mirror image has the same label.
+
+
+def augment(images: Tensor, mirror: bool) -> Tensor:
+    """Random crops and turns of up to 10 degrees. A quarter are not resampled, so stay as sharp as when served."""
+    angle, zoom, x, y, side, keep = torch.rand(6, len(images), device=images.device) * 2 - 1
+    cos, sin = (torch.stack([(0.17 * angle).cos(), (0.17 * angle).sin()]) * (0.9 + 0.15 * zoom)).unbind()
+    theta = torch.stack([cos, -sin, 0.2 * x, sin, cos, 0.2 * y], 1).view(-1, 2, 3)
+    with torch.autocast(images.device.type, enabled=False):
+        grid = F.affine_grid(theta, list(images.shape), align_corners=False)
+        moved = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    images = images.where(keep.view(-1, 1, 1, 1) > 0.5, moved)
+    return images.where(side.view(-1, 1, 1, 1) > 0, images.flip(-1)) if mirror else images
+
+
+def fit_classifier(
+    classifier: Classifier,
+    examples: Examples,
+    schedule: Schedule,
+    path: Path,
+    prepare: Prepare = lambda images, labels: images,
+    notes: dict[str, Any] | None = None,
+) -> None:
+    """`prepare` runs in full precision, as it would in service."""
+    device, network = classifier.mean.device, classifier.network
+    network.to(memory_format=torch.channels_last).requires_grad_()
+    # On a CPU, bfloat16 leaves garbage in the gradient of a kernel's taps that reach only padding: on tiny last maps.
+    kernel = max(
+        (m.kernel_size[0] for m in network.modules() if isinstance(m, nn.Conv2d) and m.in_channels > 3), default=0
+    )
+
+    def loss(batch: Tensor) -> Tensor:
+        images, labels = examples.draw(batch)
+        with torch.autocast(device.type, enabled=False):
+            shown = prepare(augment(images, examples.mirror), labels).detach()
+            if device.type == "cpu" and (classifier.size or shown.shape[-1]) < 16 * (kernel + 1):
+                return F.cross_entropy(classifier(shown), labels, label_smoothing=0.1)
+        return F.cross_entropy(classifier(shown), labels, label_smoothing=0.1)
+
+    # The last layer starts from nothing, and a small data set gives it few steps. A distilled model has two.
+    heads = heads if isinstance(heads := network.get_classifier(), tuple) else [heads]
+    fit(classifier, loss, examples.count, schedule, path, notes, [p for head in heads for p in head.parameters()])
+    classifier.requires_grad_(False)
