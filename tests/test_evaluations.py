@@ -103,7 +103,7 @@ def test_the_page_stands_alone_in_a_browser_and_names_stay_text(http, finished, 
         assert {TAG, FORMULA} <= set(page.locator("code").all_inner_texts())
         assert page.evaluate("[...document.images].every(image => image.naturalWidth > 100)")
         assert page.evaluate("document.documentElement.scrollWidth") <= 390
-        assert page.locator("tbody tr").count() == 15
+        assert page.locator("#results tbody tr").count() == 15
         assert page.locator("svg").count() == 8
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
 

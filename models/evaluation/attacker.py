@@ -1,5 +1,6 @@
 """Runs an attack under its threat model."""
 
+import copy
 import importlib
 from collections.abc import Callable
 from functools import lru_cache
@@ -7,12 +8,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.fx.experimental.optimization import fuse
 
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import Defence, load_classifier
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import AttackSpec
+from pixrinse.models.networks.unet import UNet
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
@@ -24,13 +27,14 @@ class Attacker:
         self.profile = profile
         self.device = best_device(threads)
         self.purifier = lru_cache(maxsize=None)(self._load_purifier)
+        self._quick_purifier = lru_cache(maxsize=4)(self._accelerate)
         self._classifier = lru_cache(maxsize=4)(self._load_classifier)
 
     def victim(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> Victim:
         """`tick` is called before every pass through the model, and may raise to end the attack."""
         dtype = torch.float32 if spec.attack.minimal else gradient_dtype(self.device)
         adapter = self.profile.adapter(self.profile.manifest.default_purifier if spec.adapted else purifier)
-        defence = Defence(self.purifier(purifier), self._classifier(spec.surrogate, adapter, dtype))
+        defence = Defence(self._quick_purifier(purifier, dtype), self._classifier(spec.surrogate, adapter, dtype))
 
         def model(images: Tensor) -> Tensor:
             tick()
@@ -44,6 +48,16 @@ class Attacker:
 
     def _load_purifier(self, name: str) -> Purifier:
         return load_purifier(self.profile, name).to(self.device)
+
+    def _accelerate(self, name: str, dtype: torch.dtype) -> Purifier:
+        """Its U-Nets get what the classifier gets. They only add a correction: the image itself stays in float32."""
+        paths = [path for path, module in self.purifier(name).named_modules() if isinstance(module, UNet)]
+        purifier = copy.deepcopy(self.purifier(name)) if paths else self.purifier(name)
+        for path in paths:
+            network = fuse(purifier.get_submodule(path), inplace=True).requires_grad_(False)
+            network.register_forward_pre_hook(lambda _, inputs: tuple(values.to(dtype) for values in inputs))
+            purifier.set_submodule(path, network.to(dtype=dtype, memory_format=torch.channels_last))
+        return purifier
 
     def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:
         classifier = Classifier(surrogate) if surrogate else load_classifier(self.profile, adapter)

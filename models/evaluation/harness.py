@@ -13,14 +13,16 @@ from torch import Tensor
 
 from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.datasets.importing import Item
+from pixrinse.models.detection import suspicion
 from pixrinse.models.engines.base import Engine, Sample
 from pixrinse.models.evaluation.attacker import Attacker, run_attack
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.plan import Plan
-from pixrinse.models.evaluation.records import Scores, ShardResult
-from pixrinse.models.evaluation.spec import AttackSpec
+from pixrinse.models.evaluation.records import Certificates, Scores, ShardResult
+from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec
 from pixrinse.models.images import Pixels
 from pixrinse.models.noise import Floats, noise_seed
+from pixrinse.models.smoothing import Verdict, ballot, find_smoother
 from pixrinse.models.tensors import to_images, to_pixels
 
 FIT_IMAGES = 32
@@ -36,19 +38,24 @@ class Harness:
     secret: str
     tick: Callable[[], None]  # Called every second or so. It may raise, to end the work.
     _patterns: dict[tuple[str, int, int], Tensor] = field(default_factory=dict)
+    _predictions: dict[range, list[int]] = field(default_factory=dict)
 
     def run(self, shard: int) -> tuple[ShardResult, Pixels]:
         step, positions = self.plan.step(shard), self.plan.images(shard)
         pixels = clean = self.read(positions)
         labels = [item.label for item in self.items[positions.start : positions.stop] if item.label is not None]
-        labels = labels or self.logits("none", clean).argmax(1).tolist()
         targets, seconds = None, 0.0
         if attack := step.attack:
+            labels = labels or self._predicted(positions)
             victim = self.attacker.victim(attack, step.target, self.tick)
             started = time.perf_counter()
             pixels, targets = self._craft(attack, victim, shard, clean, labels)
             seconds = time.perf_counter() - started
         delta = (pixels.astype(float) - clean).reshape(len(clean), -1) / 255
+        raw, bare = self._score("none", pixels)
+        scores = {"none": bare} | {name: self._score(name, pixels, raw)[1] for name in step.purifiers if name != "none"}
+        if not labels:
+            labels = self._predictions[positions] = raw.argmax(1).tolist()
         result = ShardResult(
             engine=self.engine.name,
             labels=labels,
@@ -57,7 +64,8 @@ class Harness:
             l2=np.linalg.norm(delta, axis=1).tolist(),
             attack_seconds=seconds,
             exact_gradient=self.attacker.purifier(step.target).exact_gradient,
-            scores={name: self._score(name, pixels) for name in dict.fromkeys(["none", *step.purifiers])},
+            scores=scores,
+            certificates=self._certify(step.certify, clean) if step.certify else None,
         )
         return result, pixels
 
@@ -77,12 +85,36 @@ class Harness:
     def _streams(self) -> ThreadPoolExecutor:
         return ThreadPoolExecutor(self.engine.streams)
 
-    def _score(self, purifier: str, pixels: Pixels) -> Scores:
+    def _predicted(self, positions: range) -> list[int]:
+        """What stands in for labels where there are none. The clean shard has usually found it already."""
+        if positions not in self._predictions:
+            self._predictions[positions] = self.logits("none", self.read(positions)).argmax(1).tolist()
+        return self._predictions[positions]
+
+    def _score(self, purifier: str, pixels: Pixels, raw: Floats | None = None) -> tuple[Floats, Scores]:
+        """Also gives the logits that /classify would. With the undefended ones in `raw`, it runs detection."""
         draws = self.plan.spec.votes if self.attacker.purifier(purifier).random else 1
         self.engine.traits(purifier)  # Loads it, outside the timing.
         started = time.perf_counter()
-        classes = [self.logits(purifier, pixels, draw).argmax(1) for draw in range(draws)]
-        return Scores(predictions=np.stack(classes, 1).tolist(), ms=(time.perf_counter() - started) * 1000 / draws)
+        logits = np.stack([self.logits(purifier, pixels, draw) for draw in range(draws)], 1)
+        scores = Scores(predictions=logits.argmax(2).tolist(), ms=(time.perf_counter() - started) * 1000 / draws)
+        threshold = self.attacker.profile.manifest.purifiers[purifier].detection_threshold
+        if raw is not None and threshold is not None:
+            scores.flagged = (suspicion(raw, logits[:, 0]) > threshold).tolist()
+        return logits[:, 0], scores
+
+    def _certify(self, spec: CertifySpec, pixels: Pixels) -> Certificates:
+        smoother = find_smoother(self.attacker.profile, spec.purifier)
+        size = max(16, self.engine.batch_size)
+
+        def certify(image: Pixels) -> Verdict:
+            votes = []
+            for start in range(0, spec.draws, size):
+                self.tick()
+                votes += self.engine.vote(smoother.purifier, [ballot(image, min(size, spec.draws - start))])
+            return smoother.judge(np.concatenate(votes), spec)
+
+        return Certificates(sigma=smoother.sigma, verdicts=list(self._streams.map(certify, pixels)))
 
     def _craft(
         self, attack: AttackSpec, victim: Victim, shard: int, clean: Pixels, labels: list[int]

@@ -4,9 +4,9 @@ import random
 import re
 from dataclasses import dataclass
 
-from pixrinse.models.evaluation.spec import AttackSpec, EvaluationSpec
+from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec, EvaluationSpec
 
-SHARD_IMAGES = 8
+SHARD_IMAGES: int = EvaluationSpec.model_fields["batch"].default
 
 
 @dataclass(frozen=True)
@@ -15,6 +15,7 @@ class Step:
 
     attack: AttackSpec | None  # None for the clean images.
     purifiers: list[str]
+    certify: CertifySpec | None = None
 
     @property
     def target(self) -> str:
@@ -32,7 +33,8 @@ class Step:
         """Roughly, in passes through the classifier. It only weights the progress."""
         attack = self.attack
         passes = 2 * (attack.steps or 1) * (attack.searches or 1) if attack else 0
-        return len(self.purifiers) + passes * ((attack.draws or 1) if attack and self.target != "none" else 1)
+        scoring = len(self.purifiers) + (self.certify.draws if self.certify else 0)
+        return scoring + passes * ((attack.draws or 1) if attack and self.target != "none" else 1)
 
 
 class Plan:
@@ -40,11 +42,11 @@ class Plan:
         self.spec = spec
         self.available = available
         self.count = min(spec.limit or available, available)
-        self.steps = [Step(None, spec.purifiers)]
+        self.steps = [Step(None, spec.purifiers, spec.certify)]
         for attack in spec.attacks:
             groups = [[name] for name in spec.purifiers] if attack.threat == "adaptive" else [spec.purifiers]
             self.steps += [Step(attack, group) for group in groups]
-        self.chunks = -(-self.count // SHARD_IMAGES)
+        self.chunks = -(-self.count // self.spec.batch)
         self.shards = self.chunks * len(self.steps)
 
     def selection(self) -> list[int]:
@@ -56,15 +58,15 @@ class Plan:
 
     def images(self, shard: int) -> range:
         """Positions in the selection."""
-        start = shard // len(self.steps) * SHARD_IMAGES
-        return range(start, min(start + SHARD_IMAGES, self.count))
+        start = shard // len(self.steps) * self.spec.batch
+        return range(start, min(start + self.spec.batch, self.count))
 
     def shards_of(self, step: int) -> range:
         return range(step, self.shards, len(self.steps))
 
     def shard_with(self, step: int, image: int) -> tuple[int, int]:
         """The shard, and the image's place in it."""
-        return self.shards_of(step)[image // SHARD_IMAGES], image % SHARD_IMAGES
+        return self.shards_of(step)[image // self.spec.batch], image % self.spec.batch
 
     def image_path(self, step: int, image: int, name: str) -> str:
         """Where an attacked image lies in the download. It is safe to unpack, whatever the user's file was called."""

@@ -5,6 +5,7 @@ from typing import Any, Literal
 from pydantic import BaseModel, Field
 
 from pixrinse.models.evaluation.spec import EvaluationSpec, Threat
+from pixrinse.models.smoothing import Verdict
 
 Interval = tuple[float, float]
 
@@ -12,6 +13,12 @@ Interval = tuple[float, float]
 class Scores(BaseModel):
     predictions: list[list[int]]  # For each image, by draw. The first draw is the one that /classify makes.
     ms: float
+    flagged: list[bool] | None = None  # By `detect=true`, where the purifier has a threshold.
+
+
+class Certificates(BaseModel):
+    sigma: float
+    verdicts: list[Verdict]
 
 
 class ShardResult(BaseModel):
@@ -24,6 +31,7 @@ class ShardResult(BaseModel):
     attack_seconds: float
     exact_gradient: bool
     scores: dict[str, Scores]  # Always includes `none`.
+    certificates: Certificates | None = None
 
 
 class Share(BaseModel):
@@ -50,6 +58,8 @@ class Row(Share):
     l2_mean: float
     ms_per_image: float
     attack_seconds_per_image: float
+    flagged: float | None = Field(None, description="The share found suspicious. In a clean row, the false alarms.")
+    detection_rate: float | None = Field(None, description="The same, among the attacks that fooled their target.")
 
 
 class WorstCase(Share):
@@ -59,10 +69,27 @@ class WorstCase(Share):
     threat: Threat | Literal["all"]
 
 
+class CertifiedShare(Share):
+    """An image counts only if its certificate has the right class, and at least this radius."""
+
+    radius_l2: float
+
+
+class Certified(BaseModel):
+    purifier: str
+    sigma: float
+    samples: int
+    alpha: float
+    abstained: float
+    largest_radius_l2: float = Field(description="What unanimous votes give. Only more samples can certify beyond it.")
+    curve: list[CertifiedShare]
+
+
 class Summary(BaseModel):
     results: list[Row]
     worst_case: list[WorstCase]
     warnings: list[str]
+    certified: Certified | None = None
 
 
 class Cluster(BaseModel):
@@ -89,3 +116,4 @@ class Report(Summary):
     names: list[str]
     labels: list[int]
     predictions: list[list[int]] = Field(description="For each row of `results`, the served class of each image.")
+    certificates: list[Verdict] | None = Field(None, description="For each image, if it was certified.")

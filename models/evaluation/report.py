@@ -4,6 +4,7 @@ import platform
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 from importlib.metadata import version
 from typing import Any
 
@@ -42,8 +43,8 @@ class Reporter:
         """`result` and `images` load what a shard gave."""
         self.harness = harness
         self.plan = harness.plan
-        self.result = result
-        self.images = images
+        self.result = lru_cache(maxsize=4)(result)
+        self.images = lru_cache(maxsize=2)(images)  # Neighbouring images share a shard.
         self.tally = Tally(self.plan, result)
 
     def report(self, evaluation_id: str, created: str) -> Report:
@@ -67,6 +68,7 @@ class Reporter:
             names=[item.name for item in self.harness.items],
             labels=self.tally.labels.tolist(),
             predictions=self.tally.predictions,
+            certificates=self.tally.certificates,
         )
 
     def gallery(self) -> list[Exhibit]:
@@ -77,17 +79,22 @@ class Reporter:
                 clean, attacked = self.harness.read([image])[0], self._attacked(number, [image])
                 difference = attacked[0].astype(float) - clean
                 gain = 127 / max(1, np.abs(difference).max())
-                before, after = (self.result(self.plan.shard_with(n, image)[0]).scores for n in (0, number))
+                before, after = (self._served(n, image) for n in (0, number))
                 panels = [
-                    Panel("original", clean, before["none"].predictions[image][0]),
-                    Panel("attacked", attacked[0], after["none"].predictions[image][0]),
+                    Panel("original", clean, before["none"]),
+                    Panel("attacked", attacked[0], after["none"]),
                     Panel(f"difference, times {gain:.0f}", (128 + gain * difference).astype(np.uint8)),
                 ]
                 for name in (name for name in step.purifiers if name != "none"):
                     purified = self.harness.engine.purify(name, self.harness.samples(attacked))[0]
-                    panels.append(Panel(f"purified by {name}", purified, after[name].predictions[image][0]))
+                    panels.append(Panel(f"purified by {name}", purified, after[name]))
                 exhibits.append(Exhibit(step.title, self.harness.items[image].name, self.tally.labels[image], panels))
         return exhibits
+
+    def _served(self, step: int, image: int) -> dict[str, int]:
+        """The class that each purifier gave."""
+        shard, place = self.plan.shard_with(step, image)
+        return {name: scores.predictions[place][0] for name, scores in self.result(shard).scores.items()}
 
     def _attacked(self, step: int, images: list[int]) -> Pixels:
         places = (self.plan.shard_with(step, image) for image in images)
@@ -97,10 +104,10 @@ class Reporter:
         """Of the first attack, on the commonest classes. The features are the classifier's logits."""
         labels = self.tally.labels
         common = [label for label, _ in Counter(labels.tolist()).most_common(EMBEDDED_CLASSES)]
-        chosen = [int(image) for label in common for image in np.flatnonzero(labels == label)[:EMBEDDED_PER_CLASS]]
-        if len(chosen) < 3:
-            return None
+        chosen = sorted(int(i) for label in common for i in np.flatnonzero(labels == label)[:EMBEDDED_PER_CLASS])
         steps = list(enumerate(self.plan.steps))[1:]
+        if len(chosen) < 3 or not steps:
+            return None
         number, step = next(((n, s) for n, s in steps if s.purifiers != ["none"]), steps[0])
         attacked = self._attacked(number, chosen)
         groups = {"original": ("none", self.harness.read(chosen)), "attacked": ("none", attacked)}
@@ -112,13 +119,14 @@ class Reporter:
     def _provenance(self) -> dict[str, Any]:
         profile, spec = self.harness.attacker.profile, self.plan.spec
         models = [profile.manifest.classifier, *(attack.surrogate for attack in spec.attacks if attack.surrogate)]
+        purifiers = [*spec.purifiers, *filter(None, [spec.certify and spec.certify.purifier])]
         weights = {name: classifier_weights(name) for name in models}
-        weights |= {path.name: path for name in spec.purifiers for path in profile.files(name).values()}
+        weights |= {path.name: path for name in purifiers for path in profile.files(name).values()}
         packages = ("pixrinse", "torch", "timm", "openvino", "pyautoattack", "numpy", "pillow")
         return {
             "classifier": profile.manifest.classifier,
             "profile_fingerprint": profile.fingerprint,
-            "purifiers": {name: profile.manifest.purifiers[name].settings for name in spec.purifiers},
+            "purifiers": {name: profile.manifest.purifiers[name].settings for name in purifiers},
             "engines": sorted(self.tally.engines),
             "gradient_type": str(gradient_dtype(self.harness.attacker.device)),
             "weights_sha256": {name: file_hash(path) for name, path in weights.items()},

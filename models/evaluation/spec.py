@@ -10,12 +10,14 @@ from pydantic_core.core_schema import ValidationInfo
 from pixrinse.models.attacks import ATTACKS, Attack
 from pixrinse.models.errors import CallerError
 from pixrinse.models.profile import Profile
+from pixrinse.models.smoothing import Sampling, find_smoother
 
 Threat = Literal["transfer", "classifier", "adaptive"]
 Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number", "string"], "examples": ["4/255"]})]
 
 ALIASES = {"carliniwagner": "cw", "cwl2": "cw", "bim": "ifgsm"}
 SURROGATE = "resnet18.a1_in1k"
+USUAL_RADII = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 
 
 def show_size(value: float) -> str:
@@ -121,6 +123,18 @@ def default_suite() -> list[AttackSpec]:
     ]
 
 
+class CertifySpec(Sampling):
+    radii: list[Annotated[float, Field(ge=0)]] = Field(
+        [], max_length=32, description="Where to report certified accuracy. By default, the usual radii within reach."
+    )
+
+    def resolved(self, profile: Profile) -> Self:
+        smoother = find_smoother(profile, self.purifier)
+        reach = smoother.largest_radius(self)
+        radii = sorted({*self.radii}) or [radius for radius in USUAL_RADII if radius <= reach]
+        return self.model_copy(update={"purifier": smoother.purifier, "radii": radii})
+
+
 class EvaluationSpec(BaseModel):
     model_config = ConfigDict(extra="forbid")
 
@@ -128,8 +142,15 @@ class EvaluationSpec(BaseModel):
     limit: int | None = Field(None, ge=1, description="Use this many images, chosen at random by the seed.")
     seed: int = Field(0, ge=0, lt=2**63)
     purifiers: list[str] = Field([], max_length=32, description="By default, `none` and the default purifier.")
-    attacks: list[AttackSpec] = Field(default_factory=default_suite, max_length=64)
+    attacks: list[AttackSpec] = Field([], max_length=64, description="By default a suite, or with `certify` none.")
     votes: int = Field(5, ge=1, le=101, description="Draws of a random purifier, for its worst case and majority.")
+    batch: int = Field(8, ge=1, le=256, description="Images attacked at once. Raise it on a GPU.")
+    certify: CertifySpec | None = Field(None, description="Certify the clean images too. `true` takes the defaults.")
+
+    @field_validator("certify", mode="before")
+    @classmethod
+    def _as_switch(cls, value: Any) -> Any:
+        return {} if value is True else None if value is False else value
 
     def resolved(self, profile: Profile) -> Self:
         """Checked against a profile, with its defaults filled in and repeats dropped."""
@@ -139,5 +160,7 @@ class EvaluationSpec(BaseModel):
             raise CallerError("unknown_purifier", f"The purifiers are {', '.join(manifest.purifiers)}.")
         if any(attack.surrogate == manifest.classifier for attack in self.attacks):
             raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
-        attacks = list({attack.model_dump_json(): attack for attack in self.attacks or default_suite()}.values())
-        return self.model_copy(update={"purifiers": purifiers, "attacks": attacks})
+        asked = self.attacks if self.attacks or self.certify else default_suite()
+        attacks = list({attack.model_dump_json(): attack for attack in asked}.values())
+        certify = self.certify and self.certify.resolved(profile)
+        return self.model_copy(update={"purifiers": purifiers, "attacks": attacks, "certify": certify})

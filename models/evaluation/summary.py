@@ -10,7 +10,9 @@ from numpy.typing import NDArray
 from scipy.stats import binomtest
 
 from pixrinse.models.evaluation.plan import Plan
-from pixrinse.models.evaluation.records import Row, ShardResult, Summary, WorstCase
+from pixrinse.models.evaluation.records import Certified, CertifiedShare, Row, ShardResult, Summary, WorstCase
+from pixrinse.models.evaluation.spec import CertifySpec
+from pixrinse.models.smoothing import Smoother, Verdict
 
 Flags = NDArray[np.bool_]
 
@@ -23,6 +25,8 @@ class Tally:
         self.rows: list[Row] = []
         self.predictions: list[list[int]] = []
         self.engines: set[str] = set()
+        self.certificates: list[Verdict] | None = None
+        self._certified: Certified | None = None
         self._clean: dict[str, Flags] = {}
         self._survived: dict[tuple[str, Any], list[Flags]] = defaultdict(list)
         for number in range(len(plan.steps)):
@@ -34,6 +38,9 @@ class Tally:
         if not attack:
             self.labels = np.concatenate([shard.labels for shard in shards])
             self._clean = {name: classes[:, 0] == self.labels for name, classes in draws.items()}
+        if step.certify and (parts := [shard.certificates for shard in shards if shard.certificates]):
+            self.certificates = [verdict for part in parts for verdict in part.verdicts]
+            self._certified = certified(step.certify, parts[0].sigma, self.certificates, self.labels.tolist())
         targets = [target for shard in shards for target in shard.targets or []]
         fooled = self._clean["none"] & (draws["none"][:, 0] != self.labels)
         self.engines |= {shard.engine for shard in shards}
@@ -43,6 +50,8 @@ class Tally:
             served = right[:, 0]
             majority = np.array([Counter(row).most_common(1)[0][0] for row in classes.tolist()])
             differentiated = attack and attack.attack.gradients
+            flagged = np.array([flag for shard in shards for flag in shard.scores[purifier].flagged or []], bool)
+            succeeded = fooled if step.target == "none" else self._clean[purifier] & ~served
             row = Row(
                 **share(served),
                 attack=attack.name if attack else "clean",
@@ -64,6 +73,8 @@ class Tally:
                 l2_mean=sum(sum(shard.l2) for shard in shards) / count,
                 ms_per_image=sum(shard.scores[purifier].ms for shard in shards) / count,
                 attack_seconds_per_image=sum(shard.attack_seconds for shard in shards) / count,
+                flagged=flagged.mean() if len(flagged) else None,
+                detection_rate=_rate(flagged, succeeded) if len(flagged) else None,
             )
             self.rows.append(row)
             self.predictions.append(classes[:, 0].tolist())
@@ -76,6 +87,8 @@ class Tally:
             for (purifier, threat), survived in self._survived.items()
         ]
         warnings = sanity_checks(self.rows)
+        if (found := self._certified) and found.largest_radius_l2 < found.curve[-1].radius_l2:
+            warnings.append(f"{found.samples} samples can certify no radius over {found.largest_radius_l2:.3f}.")
         if not labelled:
             warnings.append("The images have no labels. Accuracy here is agreement with the clean, undefended answer.")
         if self._clean["none"].mean() < 0.25:
@@ -83,12 +96,25 @@ class Tally:
         if len(self.engines) > 1:
             warnings.append(f"Workers scored on different engines: {', '.join(sorted(self.engines))}.")
         worst.sort(key=lambda case: ["transfer", "classifier", "adaptive", "all"].index(case.threat))
-        return Summary(results=self.rows, worst_case=worst, warnings=warnings)
+        return Summary(results=self.rows, worst_case=worst, warnings=warnings, certified=self._certified)
 
 
 def share(flags: Flags) -> dict[str, Any]:
     interval = binomtest(int(flags.sum()), len(flags)).proportion_ci()
     return {"images": len(flags), "accuracy": flags.mean(), "ci95": (interval.low, interval.high)}
+
+
+def certified(spec: CertifySpec, sigma: float, verdicts: list[Verdict], labels: list[int]) -> Certified:
+    smoother = Smoother(spec.purifier or "", sigma)
+    right = np.array([verdict.class_id == label for verdict, label in zip(verdicts, labels, strict=True)])
+    radii = np.array([verdict.radius_l2 for verdict in verdicts])
+    return Certified(
+        **spec.model_dump(include={"purifier", "samples", "alpha"}),
+        sigma=sigma,
+        abstained=np.mean([verdict.class_id is None for verdict in verdicts]),
+        largest_radius_l2=smoother.largest_radius(spec),
+        curve=[CertifiedShare(**share(right & (radii >= radius)), radius_l2=radius) for radius in spec.radii],
+    )
 
 
 def _rate(flags: Flags, among: Flags) -> float | None:

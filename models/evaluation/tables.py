@@ -26,11 +26,11 @@ def predictions_csv(report: Report, plan: Plan) -> Iterator[bytes]:
 
 
 def _lines(header: list[str], rows: Iterable[Sequence[object]]) -> Iterator[bytes]:
-    yield b"\xef\xbb\xbf" + _line(header)  # The mark tells Excel that this is UTF-8.
-    yield from map(_line, rows)
+    yield b"\xef\xbb\xbf" + csv_line(header)  # The mark tells Excel that this is UTF-8.
+    yield from map(csv_line, rows)
 
 
-def _line(cells: Sequence[object]) -> bytes:
+def csv_line(cells: Sequence[object]) -> bytes:
     text = io.StringIO()
     csv.writer(text).writerow(map(_inert, cells))
     return text.getvalue().encode()
