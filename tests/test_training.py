@@ -9,12 +9,19 @@ from pixrinse.models.images import decode
 from pixrinse.models.profile import Profile
 from pixrinse.models.tensors import to_images
 from pixrinse.models.training.checkpoints import Checkpoint
-from pixrinse.models.training.pix2pix import Run, train_pix2pix
+from pixrinse.models.training.purifier import train_purifier
+from pixrinse.models.training.recipes import pix2pix_recipe
+from pixrinse.models.training.student import Student
+from pixrinse.models.training.trainer import Run
 from pixrinse.models.weightfiles import load_weights
 
 from services import CAT, CATS, ROOT, run
 
-TINY = Run("default", rounds=2, round_size=2, surrogate="resnet18.a1_in1k", mirror=True, adapt=True, seed=0)
+TINY = Run(rounds=2, round_size=2, passes=2, batch=1)
+
+
+def train_pix2pix(profile, data, out, run):
+    train_purifier(profile, data, out, pix2pix_recipe("default", mirror=True), run)
 
 
 @pytest.fixture
@@ -43,7 +50,8 @@ def test_an_interrupted_run_resumes_to_the_same_weights(profile, folder, tmp_pat
     torch.testing.assert_close(resumed, whole)
     adapted, stock = (load_classifier(Profile(tmp_path / "whole"), name).network for name in ("pix2pix", "none"))
     assert not torch.equal(adapted.bn1.weight, stock.bn1.weight)
-    assert torch.equal(adapted.conv1.weight, stock.conv1.weight)
+    assert not torch.equal(adapted.conv1.weight, stock.conv1.weight)
+    assert torch.equal(adapted.layer4[0].conv1.weight, stock.layer4[0].conv1.weight)
     with pytest.raises(CallerError, match="rounds was 2"):
         train_pix2pix(profile, folder, tmp_path / "whole", Run(**vars(TINY) | {"rounds": 3}))
 
@@ -69,3 +77,19 @@ def test_training_never_overwrites_a_folder_and_needs_images(profile, folder, tm
         photo.write_bytes(b"")
     with pytest.raises(CallerError, match="no readable image"):
         train_pix2pix(profile, folder, tmp_path / "out", TINY)
+
+
+def test_a_student_starts_as_the_stock_classifier(profile):
+    stock, images = load_classifier(profile), torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(Student(stock, 1_500_000).classifier(images), stock(images), atol=1e-3, rtol=1e-3)
+
+
+def test_diffusion_trains_on_attacked_images_and_keeps_the_other_purifiers(profile, folder, tmp_path):
+    options = ["--rounds", 1, "--round-size", 1, "--passes", 2, "--width", 8, "--sigma", 0.2, "--epsilon", "8/255"]
+    result = run("train", "diffusion", "--data", folder, "--out", tmp_path / "out", *options)
+    assert result.returncode == 0, result.stderr
+    trained = Profile(tmp_path / "out")
+    purifier = load_defence(trained).purifier
+    assert (trained.manifest.default_purifier, purifier.sigma) == ("diffusion", 0.2)
+    assert purifier.denoiser.unet.head.weight.any()
+    assert trained.files("pix2pix")["weights"].read_bytes() == profile.files("pix2pix")["weights"].read_bytes()

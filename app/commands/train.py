@@ -1,5 +1,8 @@
 """`pixrinse train`."""
 
+from contextlib import suppress
+from enum import StrEnum, auto
+from fractions import Fraction
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -10,25 +13,86 @@ cli = typer.Typer()
 train = typer.Typer(help="Train a purifier or a classifier on your own images.", no_args_is_help=True)
 cli.add_typer(train, name="train")
 
+Data = Annotated[Path, Option(exists=True, help="Images: a folder, zip, tar or .npz. No labels are needed.")]
+Out = Annotated[Path, Option(file_okay=False, help="Where the profile and checkpoint go.")]
+Rounds = Annotated[int, Option(min=1, help="Rounds of training. An interrupted run resumes from the last one saved.")]
+RoundSize = Annotated[int, Option(min=1, help="Crops drawn in a round.")]
+Passes = Annotated[int, Option(min=1, help="How often each crop is used.")]
+Batch = Annotated[int, Option(min=1, help="Crops in a step. Use 64 or more on a GPU.")]
+Mirror = Annotated[bool, Option(help="Turn it off for digits, text and signs.")]
+Adapt = Annotated[bool, Option(help="Also fit the classifier's first layers and batch norms to purified images.")]
+
+
+class Part(StrEnum):
+    noise = auto()
+    resampling = auto()
+    wiener = auto()
+    generator = auto()
+    discriminator = auto()
+
 
 @train.command()
 def pix2pix(
-    data: Annotated[Path, Option(exists=True, file_okay=False, help="A folder of images. No labels are needed.")],
-    out: Annotated[Path, Option(file_okay=False, help="Where the profile and checkpoint go.")] = Path("trained"),
+    data: Data,
+    out: Out = Path("trained"),
     recipe: Annotated[
         Literal["default", "paper"], Option(help="'paper' is IDP as published, which does not defend.")
     ] = "default",
-    rounds: Annotated[int, Option(min=1, help="Rounds of training. A checkpoint follows each.")] = 16,
-    round_size: Annotated[int, Option(min=1, help="Crops drawn in a round. Each is seen 8 times.")] = 512,
+    rounds: Rounds = 16,
+    round_size: RoundSize = 512,
+    passes: Passes = 8,
+    batch: Batch = 8,
     surrogate: Annotated[str, Option(help="The timm model that transfer attacks come from.")] = "resnet18.a1_in1k",
-    mirror: Annotated[bool, Option(help="Turn it off for digits, text and signs.")] = True,
-    adapt: Annotated[bool, Option(help="Also fit the classifier's batch norms to purified images.")] = True,
+    mirror: Mirror = True,
+    adapt: Adapt = True,
+    without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
 ) -> None:
     """Train the pix2pix purifier, for the classifier of PIXRINSE_PROFILE. Repeat the command to resume."""
-    from pixrinse.models.training.pix2pix import Run, train_pix2pix
+    from pixrinse.models.training.purifier import train_purifier
+    from pixrinse.models.training.recipes import pix2pix_recipe
+    from pixrinse.models.training.trainer import Run
     from pixrinse.workers.settings import read_settings
 
-    run = Run(recipe, rounds, round_size, surrogate, mirror, adapt, seed)
-    train_pix2pix(read_settings().load_profile(), data, out, run)
+    run = Run(rounds, round_size, passes, batch, surrogate, adapt, mirror, seed)
+    train_purifier(read_settings().load_profile(), data, out, pix2pix_recipe(recipe, mirror, without or []), run)
+    say_done(out)
+
+
+@train.command()
+def diffusion(
+    data: Data,
+    out: Out = Path("trained"),
+    sigma: Annotated[float, Option(min=0.01, max=2, help="The default noise level, where white is 1.")] = 0.25,
+    attacked: Annotated[float, Option(min=0, max=1, help="The share of each batch that is attacked.")] = 0.5,
+    epsilon: Annotated[str, Option(help="The largest size of those attacks, such as 4/255 or 0.3.")] = "4/255",
+    width: Annotated[int, Option(min=8, help="Channels in the network's first stage.")] = 64,
+    rounds: Rounds = 16,
+    round_size: RoundSize = 512,
+    passes: Passes = 8,
+    batch: Batch = 8,
+    mirror: Mirror = True,
+    adapt: Adapt = True,
+    seed: int = 0,
+) -> None:
+    """Train a diffusion purifier, for the classifier of PIXRINSE_PROFILE. Repeat the command to resume."""
+    from pixrinse.models.training.purifier import train_purifier
+    from pixrinse.models.training.recipes import diffusion_recipe
+    from pixrinse.models.training.trainer import Run
+    from pixrinse.workers.settings import read_settings
+
+    base, size = read_settings().load_profile(), _fraction(epsilon)
+    run = Run(rounds, round_size, passes, batch, adapt=adapt, vary=mirror, seed=seed)
+    train_purifier(base, data, out, diffusion_recipe(sigma, width, attacked, size), run)
+    say_done(out)
+
+
+def say_done(out: Path) -> None:
     typer.echo(f"Done. To serve it, set PIXRINSE_PROFILE to {out.resolve()}")
+
+
+def _fraction(text: str) -> float:
+    with suppress(ValueError, ZeroDivisionError):
+        if 0 < (value := Fraction(text.replace(" ", ""))) <= 1:
+            return float(value)
+    raise typer.BadParameter("Give a number above 0 and up to 1, such as 4/255 or 0.3.", param_hint="--epsilon")

@@ -12,7 +12,7 @@ from pixrinse.models.attacks.victim import Goal, Victim, lengths
 
 def aware(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int) -> Tensor:
     """PGD, each step through a random mirror and resize."""
-    return pgd(_jittered(victim), images, goal, epsilon, steps)
+    return pgd(jittered(victim), images, goal, epsilon, steps)
 
 
 def momentum(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int) -> Tensor:
@@ -22,13 +22,14 @@ def momentum(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: 
     def accumulate(gradient: Tensor) -> Tensor:
         return velocity.add_(gradient / lengths(gradient))
 
-    return pgd(_jittered(victim), images, goal, epsilon, steps, random_start=False, steer=accumulate)
+    return pgd(jittered(victim), images, goal, epsilon, steps, random_start=False, steer=accumulate)
 
 
-def _jittered(victim: Victim) -> Victim:
+def jittered(victim: Victim, size_step: int = 1) -> Victim:
     def model(images: Tensor) -> Tensor:
         side = images.shape[-1]
-        size = int(torch.randint(side * 9 // 14, side * 8 // 7 + 1, ()))  # From 144 to 256, for an input of 224.
+        sizes = range(side * 9 // 14, side * 8 // 7 + 1, size_step)  # From 144 to 256, for an input of 224.
+        size = sizes[int(torch.randint(len(sizes), ()))]
         if torch.rand(()) < 0.5:
             images = images.flip(-1)
         return victim.model(F.interpolate(images, (size, size), mode="bilinear", antialias=True))

@@ -29,6 +29,10 @@ class Purifier(nn.Module):
         purified: Tensor = self(images, noise * strength.view(-1, *[1] * len(self.noise_shape)))
         return purified
 
+    def target(self, clean: Tensor) -> Tensor:
+        """What a perfect purifier would give: the clean image in the output's geometry."""
+        return clean
+
 
 def mix_channels(matrix: Tensor, images: Tensor) -> Tensor:
     return (matrix @ images.flatten(2)).view_as(images)

@@ -1,7 +1,7 @@
 """IDP (Rui and Gong, 2023): interpolation, a Wiener filter and a Pix2Pix generator, with noise added."""
 
 import torch
-from pydantic import NonNegativeFloat, PositiveInt, validate_call
+from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
 from torch.nn import functional as F
 
@@ -24,7 +24,8 @@ class Pix2Pix(Purifier):
         luma_noise: NonNegativeFloat,
         chroma_noise: NonNegativeFloat,
         mirror: bool,
-        width: PositiveInt,
+        width: NonNegativeInt,  # With 0 there is no generator. That and `wiener` are for ablations.
+        wiener: bool = True,
     ) -> None:
         super().__init__(input_size)
         if size % 8:
@@ -35,18 +36,19 @@ class Pix2Pix(Purifier):
         self.random = bool(luma_noise or chroma_noise)
         rows = _bicubic(torch.eye(input_size)[None, None], size, input_size)[0, 0]
         sigma = torch.tensor([luma_noise, chroma_noise, chroma_noise])
-        self.wiener = WienerFilter(rows, rows.flip(0) if mirror else rows, sigma)
-        self.generator = UNet(width)
+        self.wiener = WienerFilter(rows, rows.flip(0) if mirror else rows, sigma, wiener)
+        self.generator = UNet(width) if width else None
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         return self.generate(self.wiener(images, noise)).clamp(0, 1)
 
     def generate(self, denoised: Tensor) -> Tensor:
+        if self.generator is None:
+            return denoised
         correction: Tensor = self.generator((denoised - 0.5).contiguous(memory_format=torch.channels_last))
         return denoised + 0.1 * correction.float()
 
     def target(self, clean: Tensor) -> Tensor:
-        """What a perfect purifier would give: the clean image in the output's geometry."""
         resized = _bicubic(clean, self.size, self.size).clamp(0, 1)
         return resized.flip(-1) if self.mirror else resized
 

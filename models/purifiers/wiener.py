@@ -30,7 +30,7 @@ class WienerFilter(nn.Module):
     sigma: Tensor
     inverse_power: Tensor
 
-    def __init__(self, rows: Tensor, columns: Tensor, sigma: Tensor) -> None:
+    def __init__(self, rows: Tensor, columns: Tensor, sigma: Tensor, enabled: bool = True) -> None:
         super().__init__()
         fourier = torch.fft.fft(torch.eye(len(rows)), norm="ortho")
         basis = fourier.real - fourier.imag  # Symmetric, and its own inverse.
@@ -42,7 +42,7 @@ class WienerFilter(nn.Module):
             "rows": basis @ rows,
             "columns": (basis @ columns).T.contiguous(),
             "sigma": sigma.view(3, 1, 1),
-            "inverse_power": inverse_power,
+            "inverse_power": inverse_power * enabled,
         }
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)

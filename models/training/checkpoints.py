@@ -1,15 +1,28 @@
 """The state of a training run, in one safetensors file."""
 
+import math
+import time
 from collections import defaultdict
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from tqdm import tqdm
 
-from pixrinse.models.errors import CallerError
+from pixrinse.models.errors import CallerError, ServiceError
 from pixrinse.models.weightfiles import load_weights, save_weights
+
+SAVE_EVERY_S = 10  # On a GPU, a round can take less time than saving it.
+
+
+def checkpoint_in(out: Path) -> Path:
+    path = out / "checkpoint.safetensors"
+    if not path.exists() and any(out.glob("[!.]*")):
+        raise CallerError("folder_in_use", f"{out} is not empty and holds no checkpoint. Choose another --out.")
+    return path
 
 
 @dataclass(frozen=True)
@@ -24,6 +37,22 @@ class Checkpoint:
         for index, state in self.optimizer.state_dict()["state"].items():
             tensors |= {f"optimizer/{index}/{name}": value for name, value in state.items()}
         save_weights(self.path, tensors, {"run": self.run, "rounds_done": rounds_done})
+
+    def follow(self, numbers: range, round_steps: int, rounds: Iterable[Iterable[Tensor]]) -> None:
+        """Run the rounds that are left, each a series of losses, with a progress bar and with saves between them."""
+        saved = -math.inf
+        with tqdm(total=numbers.stop * round_steps, initial=numbers.start * round_steps, unit="step") as bar:
+            for number, losses in zip(numbers, rounds, strict=True):
+                total: Tensor | float = 0
+                for loss in losses:
+                    total = total + loss
+                    bar.update()
+                if not math.isfinite(mean := float(total) / round_steps):
+                    raise ServiceError("diverged", "The loss became NaN or infinite. Try another --seed.")
+                bar.set_postfix(round=number + 1, loss=f"{mean:.4f}")
+                if time.monotonic() > saved + SAVE_EVERY_S or number == numbers[-1]:
+                    self.save(number + 1)
+                    saved = time.monotonic()
 
     def resume(self) -> int:
         """Load the saved state, if there is one, and give the number of rounds done."""

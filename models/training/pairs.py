@@ -1,46 +1,34 @@
 """Training pairs: clean images, and the directions in which attacks push them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from pixrinse.models.attacks.geometry import aware
+from pixrinse.models.attacks.geometry import jittered
 from pixrinse.models.attacks.pgd import pgd
-from pixrinse.models.attacks.victim import Goal, Victim
-from pixrinse.models.classifier import Classifier
+from pixrinse.models.attacks.victim import Goal, Model, Victim
 
-CRAFTED_AT = 6 / 255
-EPSILONS = torch.tensor([0, 0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 12]) / 255
+SIZE_STEPS = 14  # Aware attacks keep to a few sizes, as a GPU plans its convolutions anew for each.
+
+Target = Literal["stock", "surrogate", "adapted", "defence"]
 
 
 @dataclass(frozen=True)
 class PairAttack:
+    target: Target
     steps: int  # One step is FGSM from a random start.
     aware: bool = False  # Through a random mirror and resize.
-    transfer: bool = False  # Against the surrogate.
 
-    def direction(self, clean: Tensor, classifier: Classifier, surrogate: Classifier) -> Tensor:
-        """The perturbation, scaled to [-1, 1]. It pushes away from the model's own prediction, so needs no labels."""
-        model = surrogate if self.transfer else classifier
-        attack = aware if self.aware else pgd
-        attacked = attack(Victim(model), clean, Goal(model(clean).argmax(1)), CRAFTED_AT, self.steps)
-        return (attacked - clean) / CRAFTED_AT
+    def direction(self, clean: Tensor, labels: Tensor, models: Mapping[Target, Model], epsilon: float) -> Tensor:
+        """The perturbation, scaled to [-1, 1]."""
+        victim = Victim(models[self.target])
+        victim = jittered(victim, max(1, clean.shape[-1] // SIZE_STEPS)) if self.aware else victim
+        return (pgd(victim, clean, Goal(labels), epsilon, self.steps) - clean) / epsilon
 
 
-ATTACKS = [
-    PairAttack(6, aware=True),
-    PairAttack(1),
-    PairAttack(6, aware=True, transfer=True),
-    PairAttack(3, aware=True),
-    PairAttack(3),
-    PairAttack(1, transfer=True),
-    PairAttack(6, aware=True),
-    PairAttack(3, transfer=True),
-]
-
-
-def at_random_epsilons(clean: Tensor, direction: Tensor) -> Tensor:
-    """Five images in twelve stay clean."""
-    epsilon = EPSILONS[torch.randint(len(EPSILONS), (len(clean), 1, 1, 1))].to(clean.device)
+def at_random_epsilons(clean: Tensor, direction: Tensor, epsilons: Tensor) -> Tensor:
+    epsilon = epsilons[torch.randint(len(epsilons), (len(clean), 1, 1, 1), device=clean.device)]
     return (clean + epsilon * direction).clamp(0, 1)

@@ -1,52 +1,83 @@
-"""Random crops from a folder of photos."""
+"""An endless, seeded sequence of crops from a folder of photos."""
 
 import logging
 import random
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader, Dataset
 
-from pixrinse.models.datasets.sources import is_clutter
+from pixrinse.models.datasets.sources import is_clutter, members, naming_damage
 from pixrinse.models.errors import CallerError
+from pixrinse.models.hardware import cores
 from pixrinse.models.images import Pixels, decode
 from pixrinse.models.profile import Geometry
 from pixrinse.models.tensors import to_images
 
 log = logging.getLogger(__name__)
 
+MAX_LOADERS = 6
 
-class Photos:
-    """Every image under a folder, at any depth. Files are read as they are drawn, so the folder may be huge."""
 
-    def __init__(self, folder: Path, size: int) -> None:
-        self.folder = folder
+class Photos(Dataset[Pixels]):
+    """Every image under a folder, at any depth, or in an archive. No photo comes twice until all have come.
+
+    A folder's files are read as they are drawn, so it may be huge. Without `vary`, nothing is flipped or zoomed.
+    """
+
+    def __init__(self, source: Path, size: int, vary: bool = True, seed: int = 0) -> None:
         self.size = size
-        self.files = sorted(
-            path for path in folder.rglob("*") if path.is_file() and not is_clutter(path.relative_to(folder).as_posix())
-        )
-        self._unreadable: set[Path] = set()
+        self.vary = vary
+        self.seed = seed
+        self.files = _files(source)
+        random.Random(seed).shuffle(self.files)
+        self._unreadable: set[str] = set()
+        if not any(self._crop(index, 0) is not None for index in range(len(self.files))):
+            raise CallerError("no_images", f"There is no readable image in {source}.")
+
+    def __getitem__(self, index: int) -> Pixels:
+        while (crop := self._crop(index % len(self.files), index)) is None:
+            index += 1
+        return crop
 
     def draw(self, count: int, rng: random.Random) -> Tensor:
-        """No photo is drawn twice until all have been drawn."""
-        crops: list[Pixels] = []
-        while len(crops) < count:
-            if len(self._unreadable) == len(self.files):
-                raise CallerError("no_images", f"There is no readable image in {self.folder}.")
-            for path in rng.sample(self.files, len(self.files)):
-                try:
-                    crops.append(self._crop(path, rng))
-                except (CallerError, OSError) as error:
-                    if path not in self._unreadable:
-                        log.warning("Skipping %r: %s", str(path), error)
-                    self._unreadable.add(path)
-                if len(crops) == count:
-                    break
-        return to_images(torch.from_numpy(np.stack(crops)))
+        start = rng.getrandbits(48)
+        return to_images(torch.from_numpy(np.stack([self[start + offset] for offset in range(count)])))
 
-    def _crop(self, path: Path, rng: random.Random) -> Pixels:
-        side = rng.randint(self.size, self.size * 5 // 4)
+    def rounds(self, numbers: range, count: int) -> Iterator[Tensor]:
+        """The pixels of `count` crops for each round. Spare cores prepare them ahead."""
+        indices = range(numbers.start * count, numbers.stop * count)
+        loaders = max(0, min(cores() - 2, MAX_LOADERS))
+        # Its own generator, so that loading leaves torch's random numbers alone.
+        return iter(DataLoader(self, count, sampler=indices, num_workers=loaders, generator=torch.Generator()))
+
+    def _crop(self, file: int, draw: int) -> Pixels | None:
+        name, read = self.files[file]
+        rng = random.Random(f"{self.seed}/{draw}")
+        side = rng.randint(self.size, self.size * 5 // 4) if self.vary and rng.random() < 0.6 else self.size
+        try:
+            square = decode(read(), Geometry(size=side, resize=side))
+        except (CallerError, OSError) as error:
+            if name not in self._unreadable:
+                log.warning("Skipping %r: %s", name, error)
+            self._unreadable.add(name)
+            return None
         top, left = (rng.randint(0, side - self.size) for _ in range(2))
-        square = decode(path.read_bytes(), Geometry(size=side, resize=side))
-        return square[top : top + self.size, left : left + self.size][:, :: rng.choice([1, -1])]
+        crop = square[top : top + self.size, left : left + self.size]
+        return np.ascontiguousarray(crop[:, ::-1] if self.vary and rng.random() < 0.5 else crop)
+
+
+def _files(source: Path) -> list[tuple[str, Callable[[], bytes]]]:
+    if source.is_dir():
+        names = {path.relative_to(source).as_posix(): path for path in sorted(source.rglob("*")) if path.is_file()}
+        return [(name, path.read_bytes) for name, path in names.items() if not is_clutter(name) and _is_not_table(name)]
+    with source.open("rb") as file, naming_damage():
+        return [(m.name, partial(bytes, m.read())) for m in members(file) if _is_not_table(m.name)]
+
+
+def _is_not_table(name: str) -> bool:
+    return not name.lower().endswith(".csv")

@@ -1,60 +1,147 @@
-"""The ways to train Pix2Pix."""
+"""The ways to train a purifier in front of a classifier."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor
+
+from pixrinse.models.training.pairs import PairAttack
+
+SMALL = 64  # Images under this size have no resolution to spare, and are not reduced.
 
 
-@dataclass(frozen=True)
-class Recipe:
+@dataclass(frozen=True, kw_only=True)
+class Recipe(ABC):
+    kind: ClassVar[str]
+
+    attacks: tuple[PairAttack, ...] = ()  # Batches take them in turn.
+    epsilons: tuple[float, ...] = (0,)  # In 255ths. Each use of a pair draws one.
+    feature_weight: float = 0  # Cosine distance from the stock classifier's features of the clean image.
+    logit_weight: float = 0  # KL divergence from its prediction on the clean image.
+    temperature: float = 2
+    adversarial_weight: float = 0  # The discriminator's.
+    pixel_only_share: float = 1  # The first rounds skip the classifier, which is most of a step's cost.
+    rate: float = 2e-3
+    adaptation_rate: float = 2e-3
+    adapted_weights: int = 1_500_000
+
+    @abstractmethod
+    def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
+        """The profile's entries, by name. The first is trained, and the others share its weights."""
+
+    @abstractmethod
+    def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
+        """The inputs of the purifier's network, with fresh noise. The first is an image."""
+
+    @abstractmethod
+    def restore(self, purifier: Any, *inputs: Tensor) -> Tensor:
+        """The network's output, before it is clipped."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pix2PixRecipe(Recipe):
+    kind = "pix2pix"
+
     scale: float  # The purifier's size over the classifier's input size.
-    luma_noise: float
-    chroma_noise: float
-    mirror: bool
-    attacked_pairs: bool
-    feature_weight: float  # Cosine distance from the stock classifier's features of the clean image.
-    logit_weight: float  # KL divergence from its prediction on the clean image.
-    adversarial_weight: float
-    pixel_only_share: float  # The first rounds skip the classifier, which is most of a step's cost.
-    # The profile that is written may differ from what was trained.
-    served_scale: float
-    served_adaptation: float = 1  # The share of the classifier's change that is kept. All of it costs clean accuracy.
+    luma_noise: float = 0
+    chroma_noise: float = 0
+    mirror: bool = False
+    wiener: bool = True
+    width: int = 32
 
-    def settings(self, input_size: int, mirror: bool, served: bool = False) -> dict[str, Any]:
-        scale = self.served_scale if served else self.scale
-        return {
-            "size": 8 * round(input_size * scale / 8),
-            "luma_noise": self.luma_noise,
-            "chroma_noise": self.chroma_noise,
-            "mirror": self.mirror and mirror,
-            "width": 32,
-        }
+    def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
+        scale = max(1, self.scale) if input_size < SMALL else self.scale
+        names = ("luma_noise", "chroma_noise", "mirror", "wiener", "width")
+        return {"pix2pix": {"size": 8 * math.ceil(input_size * scale / 8 - 0.01)} | {n: vars(self)[n] for n in names}}
+
+    def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
+        # The noise's level varies, so that an operator can turn it up or down a little without training again.
+        noise = torch.randn(len(sources), *purifier.noise_shape, device=sources.device)
+        return (purifier.wiener(sources, noise * (0.7 + 0.6 * torch.rand_like(sources[:, :1, :1, :1]))),)
+
+    def restore(self, purifier: Any, *inputs: Tensor) -> Tensor:
+        output: Tensor = purifier.generate(*inputs)
+        return output
 
 
-RECIPES = {
-    "default": Recipe(
+@dataclass(frozen=True, kw_only=True)
+class DiffusionRecipe(Recipe):
+    kind = "diffusion"
+
+    sigma: float = 0.25
+    strong: float = 3  # The second level, as a multiple of the first.
+    width: int = 64
+
+    def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
+        levels = {"diffusion": self.sigma, "diffusion-strong": self.sigma * self.strong}
+        return {name: {"sigma": sigma, "steps": 1, "width": self.width} for name, sigma in levels.items()}
+
+    def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
+        """A third of the images get each of the two levels. The rest cover the dial from far below to above them."""
+        choice, spread = torch.rand(2, len(sources), 1, 1, 1, device=sources.device)
+        anywhere = 0.25 + spread**2 * (1.4 * self.strong - 0.25)
+        sigma = self.sigma * torch.where(choice < 1 / 3, 1, torch.where(choice < 2 / 3, self.strong, anywhere))
+        return sources + sigma * torch.randn_like(sources), sigma
+
+    def restore(self, purifier: Any, *inputs: Tensor) -> Tensor:
+        output: Tensor = purifier.denoiser(*inputs)
+        return output
+
+
+PIX2PIX = {
+    "default": Pix2PixRecipe(
         scale=176 / 224,
         luma_noise=0.045,
         chroma_noise=0.055,
         mirror=True,
-        attacked_pairs=True,
+        attacks=(
+            PairAttack("stock", 6, aware=True),
+            PairAttack("stock", 1),
+            PairAttack("surrogate", 3),
+            PairAttack("adapted", 4, aware=True),
+            PairAttack("stock", 3),
+            PairAttack("surrogate", 1),
+            PairAttack("stock", 4, aware=True),
+            PairAttack("stock", 1),
+        ),
+        epsilons=(0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 8, 10),
         feature_weight=0.3,
         logit_weight=0.5,
         adversarial_weight=0.001,
-        pixel_only_share=0.3,
-        served_scale=192 / 224,
-        served_adaptation=0.5,
+        pixel_only_share=0.15,
     ),
     # The paper enlarges digits from 28 to 128 pixels. Photos are large already, so they grow only from 224 to 256.
-    "paper": Recipe(
-        scale=256 / 224,
-        luma_noise=0,
-        chroma_noise=0,
-        mirror=False,
-        attacked_pairs=False,
-        feature_weight=0,
-        logit_weight=0,
-        adversarial_weight=0.01,
-        pixel_only_share=1,
-        served_scale=256 / 224,
-    ),
+    "paper": Pix2PixRecipe(scale=256 / 224, adversarial_weight=0.01),
 }
+
+ABLATIONS: dict[str, dict[str, Any]] = {
+    "noise": {"luma_noise": 0, "chroma_noise": 0},
+    "resampling": {"scale": 1, "mirror": False},
+    "wiener": {"wiener": False},
+    "generator": {"width": 0, "adversarial_weight": 0, "pixel_only_share": 0},
+    "discriminator": {"adversarial_weight": 0},
+}
+
+
+def pix2pix_recipe(name: str, mirror: bool, without: Sequence[str] = ()) -> Pix2PixRecipe:
+    recipe = PIX2PIX[name]
+    changes = {key: value for part in without for key, value in ABLATIONS[part].items()}
+    return replace(recipe, **{"mirror": recipe.mirror and mirror} | changes)
+
+
+def diffusion_recipe(sigma: float, width: int, attacked: float, epsilon: float) -> DiffusionRecipe:
+    """`attacked` is the share of each batch that is attacked through the whole defence, at up to `epsilon`."""
+    count = round(20 * attacked)
+    return DiffusionRecipe(
+        sigma=sigma,
+        width=width,
+        attacks=(PairAttack("defence", 2),) if count else (),
+        epsilons=(0,) * (20 - count) + tuple(255 * epsilon / (1 + index % 2) for index in range(count)),
+        feature_weight=0.3,
+        logit_weight=0.5,
+        pixel_only_share=0.15,
+    )

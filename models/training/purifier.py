@@ -1,0 +1,41 @@
+"""Trains a purifier, and writes a profile that serves it."""
+
+import json
+from dataclasses import asdict
+from pathlib import Path
+
+from torch import Tensor
+
+from pixrinse.models.profile import Profile, PurifierSpec
+from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
+from pixrinse.models.training.output import write_profile
+from pixrinse.models.training.photos import Photos
+from pixrinse.models.training.recipes import Recipe
+from pixrinse.models.training.trainer import Run, Trainer
+from pixrinse.models.weightfiles import save_weights
+
+
+def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Run) -> None:
+    """Train in front of `base`'s classifier. Calling it again with the same arguments resumes."""
+    path = checkpoint_in(out)
+    photos = Photos(data, base.manifest.input.size, run.vary, run.seed)
+    trainer = Trainer(base, recipe, run)
+    notes = asdict(run) | asdict(recipe) | {"classifier": base.manifest.classifier, "files": len(photos.files)}
+    checkpoint = Checkpoint(path, json.loads(json.dumps(notes)), trainer.networks, trainer.optimizer)
+    numbers = range(checkpoint.resume(), run.rounds)
+    rounds = map(trainer.round, numbers, photos.rounds(numbers, run.round_size))
+    checkpoint.follow(numbers, trainer.round_steps, rounds)
+
+    files = {}
+    parts = {"weights": ("", trainer.purifier.state_dict()), "classifier_weights": ("-classifier", trainer.adapted)}
+    for role, (suffix, tensors) in parts.items():
+        if tensors:
+            files[role] = f"{recipe.kind}{suffix}.safetensors"
+            save_weights(out / files[role], {name: _compact(tensor) for name, tensor in tensors.items()}, notes)
+    entries = recipe.settings(base.manifest.input.size).items()
+    write_profile(base, out, {name: PurifierSpec(kind=recipe.kind, settings=s, **files) for name, s in entries})
+
+
+def _compact(tensor: Tensor) -> Tensor:
+    """Kernels are most of a file, and lose nothing that matters in half precision."""
+    return tensor.half() if tensor.ndim > 1 else tensor

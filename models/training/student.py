@@ -1,0 +1,55 @@
+"""The classifier that is adapted to purified images: IDP's last step."""
+
+import copy
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pixrinse.models.classifier import Classifier
+from pixrinse.models.networks.folding import foldable
+
+
+class Student:
+    """Every batch norm's scale and shift can change, and so can the first `budget` weights of the convolutions.
+
+    For ResNet-50, 1.5 million are its stem and first two stages: those that meet the noise, and few enough to ship.
+    """
+
+    def __init__(self, stock: Classifier, budget: int) -> None:
+        self.classifier = copy.deepcopy(stock).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        network = self.classifier.network
+        self.weights: dict[str, nn.Parameter] = {}  # By their names in the stock network.
+        for name, module in network.named_modules():
+            if isinstance(module, nn.Conv2d):
+                budget -= module.weight.numel()
+            if isinstance(module, nn.BatchNorm2d) or (isinstance(module, nn.Conv2d) and budget >= 0):
+                self.weights |= {key: weight.requires_grad_() for key, weight in module.named_parameters(name)}
+        for convolution, norm in foldable(network):
+            network.set_submodule(convolution, _Folded(network.get_submodule(convolution), network.get_submodule(norm)))
+            network.set_submodule(norm, nn.Identity())
+
+    def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
+        """A convolution's rate follows the size of its weights, which the batch norm after it leaves arbitrary."""
+        groups = defaultdict(list)
+        for weight in self.weights.values():
+            octave = weight.detach().square().mean().sqrt().clamp(min=1e-3).log2().round() if weight.ndim > 1 else 0
+            groups[int(octave)].append(weight)
+        return [{"params": group, "peak": rate * 2**octave, "weight_decay": 0} for octave, group in groups.items()]
+
+
+class _Folded(nn.Module):
+    """A convolution and the batch norm after it. Folding them at every call saves passes over the activations."""
+
+    def __init__(self, convolution: Any, norm: Any) -> None:
+        super().__init__()
+        self.convolution, self.norm = convolution, norm
+        self.register_buffer("gain", (norm.running_var + norm.eps).rsqrt())
+        self.register_buffer("offset", (0 if convolution.bias is None else convolution.bias) - norm.running_mean)
+
+    def forward(self, x: Tensor) -> Tensor:
+        c, scale = self.convolution, self.norm.weight * self.gain
+        bias = torch.addcmul(self.norm.bias, self.get_buffer("offset"), scale)
+        return F.conv2d(x, c.weight * scale.view(-1, 1, 1, 1), bias, c.stride, c.padding, c.dilation, c.groups)

@@ -1,0 +1,157 @@
+"""Fits a purifier, and the classifier behind it, to the stock classifier's view of clean images. It needs no labels.
+
+Training goes in rounds. A round takes fresh crops, computes what is costly about them once (the attacks, and the
+classifier's view of the clean images), and makes several passes over them, each with fresh noise and epsilons.
+"""
+
+import math
+import random
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from pixrinse.models.attacks.victim import Model
+from pixrinse.models.classifier import Classifier
+from pixrinse.models.defence import load_classifier
+from pixrinse.models.errors import CallerError
+from pixrinse.models.networks.patchgan import PatchGAN
+from pixrinse.models.profile import Profile
+from pixrinse.models.purifiers import KINDS
+from pixrinse.models.tensors import best_device, gradient_dtype, to_images
+from pixrinse.models.training.pairs import Target, at_random_epsilons
+from pixrinse.models.training.recipes import Recipe
+from pixrinse.models.training.student import Student
+
+WARM_UP_STEPS = 100
+
+
+@dataclass(frozen=True)
+class Run:
+    rounds: int = 16
+    round_size: int = 512
+    passes: int = 8
+    batch: int = 8
+    surrogate: str = "resnet18.a1_in1k"
+    adapt: bool = True
+    vary: bool = True  # Whether crops are flipped and zoomed.
+    seed: int = 0
+
+
+class Trainer:
+    def __init__(self, base: Profile, recipe: Recipe, run: Run) -> None:
+        self.recipe, self.run = recipe, run
+        self.round_steps = run.passes * math.ceil(run.round_size / run.batch)
+        self.steps = run.rounds * self.round_steps
+        self.device = best_device()
+        dtype = gradient_dtype(self.device)
+        self.autocast = partial(torch.autocast, self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
+        self.epsilons = torch.tensor(recipe.epsilons, device=self.device) / 255
+        self.adapted: dict[str, nn.Parameter] = {}
+        adaptation = []
+        if recipe.pixel_only_share < 1:
+            self.classifier = self.stock = load_classifier(base).to(self.device)
+            if run.adapt:
+                student = Student(self.stock, recipe.adapted_weights)
+                self.classifier, self.adapted = student.classifier, student.weights
+                adaptation = student.parameter_groups(recipe.adaptation_rate)
+            self.stock.accelerate(self.device, dtype)
+        if any(attack.target == "surrogate" for attack in recipe.attacks):
+            self.surrogate = Classifier(run.surrogate).accelerate(self.device, dtype)
+        torch.manual_seed(run.seed)
+        size = base.manifest.input.size
+        self.purifier: Any = KINDS[recipe.kind](size, **next(iter(recipe.settings(size).values())))
+        self.discriminator = PatchGAN() if recipe.adversarial_weight else nn.Identity()
+        self.networks: Any = nn.ModuleDict({"purifier": self.purifier, "discriminator": self.discriminator})
+        self.networks.to(self.device, memory_format=torch.channels_last)
+        own = {"params": list(self.networks.parameters()), "peak": recipe.rate}
+        self.networks["adapted"] = nn.ParameterList(self.adapted.values())
+        self.trained = [*self.purifier.parameters(), *self.adapted.values()]
+        if not self.trained:
+            raise CallerError("nothing_to_train", "With no generator and no adaptation, there is nothing to train.")
+        self.optimizer = torch.optim.AdamW([own, *adaptation], betas=(0.9, 0.99))
+
+    def round(self, number: int, pixels: Tensor) -> Iterator[Tensor]:
+        """Yields each step's loss. A round seeds itself, so a resumed run equals an unbroken one."""
+        torch.manual_seed(random.Random(f"{self.run.seed}/{number}").getrandbits(63))
+        clean = to_images(pixels.to(self.device))
+        targets = self.purifier.target(clean)
+        directions = torch.zeros_like(clean)
+        references: list[Tensor] = []
+        if number >= int(self.recipe.pixel_only_share * self.run.rounds):
+            directions, *references = self._consult_classifier(number, clean, targets)
+        orders = (torch.randperm(len(clean)).to(self.device) for _ in range(self.run.passes))
+        batches = [batch for order in orders for batch in order.split(self.run.batch)]
+        self.purifier.train()
+        for step, batch in enumerate(batches, number * self.round_steps):
+            rate = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.steps)) / 2
+            for group in self.optimizer.param_groups:
+                group["lr"] = group["peak"] * rate
+            sources = at_random_epsilons(clean[batch], directions[batch], self.epsilons)
+            yield self._step(sources, targets[batch], [reference[batch] for reference in references])
+
+    def _consult_classifier(self, number: int, clean: Tensor, targets: Tensor) -> list[Tensor]:
+        """Attack directions; the logits to imitate; and the features of the targets."""
+        self.purifier.eval()
+        models: dict[Target, Model] = {
+            "stock": self.stock,
+            "surrogate": lambda images: self.surrogate(images),
+            "adapted": self.autocast()(lambda images: self.classifier(images)),
+            "defence": lambda images: self.autocast()(self.classifier)(self._purify(images)[1].clamp(0, 1)),
+        }
+        rows = []
+        batches = list(zip(clean.split(self.run.batch), targets.split(self.run.batch), strict=True))
+        for index, (images, target) in enumerate(batches, number * len(batches)):
+            logits, features = self.stock.features(target)
+            if target is not images:  # Two views are a better teacher than one.
+                logits = (logits + self.stock(images)) / 2
+            direction = torch.zeros_like(images)
+            if attacks := self.recipe.attacks:
+                attack = attacks[index % len(attacks)]
+                # The surrogate may have other classes, so each model is pushed away from its own prediction.
+                labels = (self.surrogate(images) if attack.target == "surrogate" else logits).argmax(1)
+                direction = attack.direction(images, labels, models, 0.6 * max(self.recipe.epsilons) / 255)
+            rows.append([direction, logits, *features])
+        return [torch.cat(column) for column in zip(*rows, strict=True)]
+
+    def _purify(self, sources: Tensor) -> tuple[Tensor, Tensor]:
+        """What the network is given, and what it makes of it."""
+        inputs = self.recipe.corrupt(self.purifier, sources)
+        with self.autocast():
+            return inputs[0], self.recipe.restore(self.purifier, *inputs)
+
+    def _step(self, sources: Tensor, targets: Tensor, references: list[Tensor]) -> Tensor:
+        self.optimizer.zero_grad()
+        given, outputs = self._purify(sources)
+        loss = F.l1_loss(outputs, targets) + F.mse_loss(outputs, targets)
+        if self.recipe.adversarial_weight:
+            with self.autocast():
+                generated, real = self.discriminator(given, outputs), self.discriminator(given, targets)
+            loss = loss + self.recipe.adversarial_weight * (generated - 1).square().mean()
+            discriminator_loss = (generated.square().mean() + (real - 1).square().mean()) / 2
+            discriminator_loss.backward(inputs=list(self.discriminator.parameters()), retain_graph=True)
+        if references:
+            loss = loss + self._classifier_loss(outputs.clamp(0, 1), *references)
+        loss.backward(inputs=self.trained)
+        nn.utils.clip_grad_norm_(self.trained, 1.0)
+        self.optimizer.step()
+        return loss.detach()
+
+    def _classifier_loss(self, outputs: Tensor, clean_logits: Tensor, *clean_features: Tensor) -> Tensor:
+        with self.autocast():
+            logits, features = self.classifier.features(outputs)
+        errors = [_cosine_distance(a, b) for a, b in zip(features, clean_features, strict=True)]
+        student, teacher = logits / self.recipe.temperature, clean_logits / self.recipe.temperature
+        divergence = F.kl_div(student.log_softmax(1), teacher.softmax(1), reduction="batchmean")
+        return self.recipe.feature_weight * torch.stack(errors).mean() + self.recipe.logit_weight * divergence
+
+
+def _cosine_distance(a: Tensor, b: Tensor) -> Tensor:
+    """Feature maps are channels-last, and flatten for free in that order."""
+    rows_a, rows_b = (maps.permute(0, 2, 3, 1).flatten(1).float() for maps in (a, b))
+    cosines: Tensor = (rows_a * rows_b).sum(1) / (rows_a.norm(dim=1) * rows_b.norm(dim=1))
+    return 1 - cosines.mean()
