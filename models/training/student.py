@@ -47,9 +47,9 @@ class _Folded(nn.Module):
         super().__init__()
         self.convolution, self.norm = convolution, norm
         self.register_buffer("gain", (norm.running_var + norm.eps).rsqrt())
-        self.register_buffer("offset", (0 if convolution.bias is None else convolution.bias) - norm.running_mean)
 
     def forward(self, x: Tensor) -> Tensor:
-        c, scale = self.convolution, self.norm.weight * self.gain
-        bias = torch.addcmul(self.norm.bias, self.get_buffer("offset"), scale)
+        c, scale = self.convolution, self.norm.weight * self.get_buffer("gain")
+        mean = self.norm.running_mean if c.bias is None else self.norm.running_mean - c.bias
+        bias = torch.addcmul(self.norm.bias, mean, scale, value=-1)
         return F.conv2d(x, c.weight * scale.view(-1, 1, 1, 1), bias, c.stride, c.padding, c.dilation, c.groups)
