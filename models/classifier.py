@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
-from torch import Tensor, fx, nn
+from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.fusion import fuse_conv_bn_eval
 
 from pixrinse.models.errors import SetupError
 from pixrinse.models.networks.architectures import create_network
+from pixrinse.models.networks.folding import foldable
 
 
 class Classifier(nn.Module):
@@ -56,38 +57,15 @@ class Classifier(nn.Module):
 
     def accelerate(self, device: torch.device, dtype: torch.dtype) -> Self:
         """Make the same function cheaper to differentiate: fold batch norms, go channels-last, narrow the type."""
-        if any(type(module) is nn.BatchNorm2d for module in self.network.modules()):
-            _fold_batch_norms(self.network)
+        for convolution, norm in foldable(self.network):
+            folded = fuse_conv_bn_eval(self.network.get_submodule(convolution), self.network.get_submodule(norm))
+            self.network.set_submodule(convolution, folded)
+            self.network.set_submodule(norm, nn.Identity())
         self.network.to(dtype=dtype, memory_format=torch.channels_last)
         self.dtype = dtype
         return self.to(device).requires_grad_(False)
-
-    def adaptable(self, device: torch.device, dtype: torch.dtype) -> dict[str, Tensor]:
-        """Like `accelerate`, but the batch norms' scales and shifts stay apart, in float32, and can be trained."""
-        for module in self.network.modules():
-            if not isinstance(module, nn.BatchNorm2d):
-                for parameter in module.parameters(recurse=False):
-                    parameter.data = parameter.data.to(dtype)
-        self.network.to(memory_format=torch.channels_last)
-        self.dtype = dtype
-        norms = [(name, m) for name, m in self.to(device).network.named_modules() if isinstance(m, nn.BatchNorm2d)]
-        return {key: p.requires_grad_() for name, m in norms for key, p in m.named_parameters(name)}
 
     def _normalise(self, images: Tensor) -> Tensor:
         if self.size and (side := int(images.shape[-1])) != self.size:
             images = F.interpolate(images, (self.size, self.size), mode="bilinear", antialias=side > self.size)
         return ((images - self.mean) / self.std).to(self.dtype).contiguous(memory_format=torch.channels_last)
-
-
-def _fold_batch_norms(network: nn.Module) -> None:
-    modules: dict[Any, Any] = dict(network.named_modules())
-    try:
-        graph = fx.symbolic_trace(network).graph
-    except Exception:  # Some architectures branch on their input's shape. They run as they are.
-        return
-    for node in graph.find_nodes(op="call_module"):
-        source = node.all_input_nodes[0]
-        norm, convolution = modules[node.target], modules.get(source.target)
-        if type(norm) is nn.BatchNorm2d and type(convolution) is nn.Conv2d and len(source.users) == 1:
-            network.set_submodule(source.target, fuse_conv_bn_eval(convolution, norm))
-            network.set_submodule(node.target, nn.Identity())

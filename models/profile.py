@@ -2,10 +2,9 @@
 
 import hashlib
 import json
-import shutil
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, ValidationError, model_validator
 
@@ -116,26 +115,6 @@ class Profile:
         if not (path := self.folder / name).is_file():
             raise SetupError("bad_profile", f"The weights of {owner!r} are missing: {path}")
         return path
-
-    def derive(self, out: Path, purifiers: dict[str, PurifierSpec], default: str) -> None:
-        """Write a profile with this one's classifier and other purifiers, whose files must be in `out` already."""
-
-        def carry(name: str, stem: str) -> str:
-            copy = out / f"{stem}{Path(name).suffix}"
-            if copy.resolve() != (self.folder / name).resolve():
-                with replacing(copy) as draft:
-                    shutil.copyfile(self.folder / name, draft)
-            return copy.name
-
-        old = self.manifest
-        changes: dict[str, Any] = {
-            "labels": carry(old.labels, "labels"),
-            "classifier_weights": old.classifier_weights and carry(old.classifier_weights, "classifier"),
-            "surrogates": {
-                name: carry(file, f"surrogate-{number}") for number, (name, file) in enumerate(old.surrogates.items())
-            },
-        }
-        old.model_copy(update=changes | {"purifiers": purifiers, "default_purifier": default}).save(out)
 
     @cached_property
     def classifier_id(self) -> str:

@@ -1,6 +1,7 @@
 """Profiles with a user's own classifier, and the command that trains one."""
 
 import json
+import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -32,7 +33,7 @@ SCHEDULE = Schedule(epochs=8, batch=6, rate=3e-3)
 SMALL = Geometry(size=8, resize=8)
 
 
-def write_profile(folder, tensors=None, names="cat\ndog\nfox\n", **changes):
+def own_profile(folder, tensors=None, names="cat\ndog\nfox\n", **changes):
     save_file(tensors or timm.create_model("test_resnet", num_classes=3).state_dict(), folder / "own.safetensors")
     (folder / "labels.txt").write_text(names)
     manifest = {
@@ -82,18 +83,18 @@ def test_new_fields_stay_out_of_an_older_profiles_fingerprint(profile):
 def test_plain_weights_give_the_users_own_logits(tmp_path, prefix, dtype):
     network, images = timm.create_model("test_resnet", num_classes=3).eval(), torch.rand(2, 3, 32, 32)
     tensors = {prefix + key: tensor.to(dtype) for key, tensor in network.state_dict().items()}
-    profile = write_profile(tmp_path, tensors, classifier_mean=[0.1] * 3, classifier_std=[0.5] * 3)
+    profile = own_profile(tmp_path, tensors, classifier_mean=[0.1] * 3, classifier_std=[0.5] * 3)
     torch.testing.assert_close(load_classifier(profile)(images), network((images - 0.1) / 0.5), atol=0.01, rtol=0)
     assert stock_weights(profile) == profile.folder / "own.safetensors"
 
 
 def test_the_fingerprint_follows_the_weights(tmp_path):
-    assert write_profile(tmp_path).fingerprint != write_profile(tmp_path).fingerprint
+    assert own_profile(tmp_path).fingerprint != own_profile(tmp_path).fingerprint
 
 
 def test_a_fixed_size_model_takes_any_size(tmp_path):
     tensors = timm.create_model("test_vit", num_classes=3).state_dict()
-    classifier = load_classifier(write_profile(tmp_path, tensors, classifier="test_vit"))
+    classifier = load_classifier(own_profile(tmp_path, tensors, classifier="test_vit"))
     classifier.accelerate(torch.device("cpu"), torch.float32)
     assert {classifier(torch.rand(1, 3, size, size)).shape for size in (32, 160, 200)} == {(1, 3)}
     assert len(classifier.features(torch.rand(1, 3, 32, 32))[1]) == 3
@@ -120,18 +121,18 @@ def test_other_ways_to_name_a_published_model(name):
 )
 def test_a_profile_that_does_not_match_its_weights_is_refused(tmp_path, changes, reason):
     with pytest.raises(SetupError, match=reason):
-        load_classifier(write_profile(tmp_path, **changes))
+        load_classifier(own_profile(tmp_path, **changes))
 
 
 def test_an_adapter_fits_only_the_weights_that_it_was_made_for(tmp_path):
     purifiers = {"none": {"kind": "none"}, "jpeg": {"kind": "jpeg", "classifier_weights": "adapter.safetensors"}}
-    profile = write_profile(tmp_path, purifiers=purifiers)
+    profile = own_profile(tmp_path, purifiers=purifiers)
     save_weights(
         tmp_path / "adapter.safetensors", {"fc.bias": torch.ones(3).half()}, {"classifier": profile.classifier_id}
     )
     assert load_classifier(profile, "jpeg").network.fc.bias.tolist() == [1, 1, 1]
     with pytest.raises(SetupError, match="adapts"):
-        load_classifier(write_profile(tmp_path, purifiers=purifiers), "jpeg")
+        load_classifier(own_profile(tmp_path, purifiers=purifiers), "jpeg")
 
 
 @pytest.mark.parametrize(
@@ -181,7 +182,7 @@ def test_training_learns_the_folders_classes(trained):
 
 
 def test_classes_may_be_renamed_but_not_moved(trained, tmp_path):
-    trained.derive(tmp_path, trained.manifest.purifiers, "none")
+    shutil.copytree(trained.folder, tmp_path, dirs_exist_ok=True)
     (tmp_path / "labels.txt").write_text("navy, blue\ngreen\nred")
     assert predictions(load_classifier(Profile(tmp_path))) == [0, 1, 2]
     (tmp_path / "labels.txt").write_text("red\ngreen\nblue")

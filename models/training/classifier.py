@@ -1,6 +1,5 @@
 """Trains a classifier on a user's own classes, and writes a profile that serves it."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -19,6 +18,7 @@ from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.tensors import best_device, to_images
 from pixrinse.models.training.loop import Schedule
+from pixrinse.models.training.output import carry_purifier, write_profile
 from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier
 from pixrinse.models.weightfiles import save_weights
 
@@ -68,14 +68,14 @@ def train_classifier(
         if job.surrogate or job.enlarge or not job.pretrained:
             raise CallerError("invalid_request", "To train a new classifier in place of the profile's, give --model.")
         stock = base
-        trainer = Trainer(read_labelled(source, base.manifest.input, base.names), out, job, schedule, say)
+        lessons = Lessons(read_labelled(source, base.manifest.input, base.names), out, job, schedule, say)
     else:
-        trainer, stock = _train_stock(base, source, out, job, schedule, say)
+        lessons, stock = _train_stock(base, source, out, job, schedule, say)
     if job.purifier:
-        _train_behind(base, stock, job.purifier, trainer)
+        _train_behind(base, stock, job.purifier, lessons)
 
 
-class Trainer:
+class Lessons:
     """One data set and schedule, for each network that a job trains."""
 
     def __init__(self, data: Labelled, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None]) -> None:
@@ -109,7 +109,7 @@ class Trainer:
 
 def _train_stock(
     base: Profile, source: Path, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None]
-) -> tuple[Trainer, Profile]:
+) -> tuple[Lessons, Profile]:
     model = job.model or MODEL
     if job.surrogate == model:
         raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
@@ -117,7 +117,7 @@ def _train_stock(
     config, *_ = (create_network(n, pretrained=job.pretrained).pretrained_cfg for n in (model, job.surrogate) if n)
     geometry = base.manifest.input if job.purifier else _geometry(config, job.size)
     data = read_labelled(source, geometry)
-    trainer, labels = Trainer(data, out, job, schedule, say), [name for name, *_ in data.names]
+    lessons, labels = Lessons(data, out, job, schedule, say), [name for name, *_ in data.names]
     inner = job.enlarge or (geometry.size if config.get("fixed_input_size") else None)
 
     def train(stem: str, name: str) -> str:
@@ -125,7 +125,7 @@ def _train_stock(
         classifier = Classifier(name, create_network(name, len(labels), inner, job.pretrained), inner)
         classifier.check_size(geometry.size)
         notes = {"classifier": name, "size": inner or geometry.size, "labels": labels}
-        return trainer.train(stem, classifier, Purifier(geometry.size), notes)
+        return lessons.train(stem, classifier, Purifier(geometry.size), notes)
 
     manifest = Manifest(
         format_version=1,
@@ -140,17 +140,15 @@ def _train_stock(
     )
     (out / manifest.labels).write_text("".join(f"{label}\n" for label in labels), "utf-8")
     manifest.save(out)
-    return trainer, Profile(out.resolve())
+    return lessons, Profile(out.resolve())
 
 
-def _train_behind(base: Profile, stock: Profile, name: str, trainer: Trainer) -> None:
+def _train_behind(base: Profile, stock: Profile, name: str, lessons: Lessons) -> None:
     notes = {"classifier": stock.classifier_id, "purifier_profile": base.fingerprint}
-    adapted = trainer.train("purified-classifier", load_classifier(stock), load_purifier(base, name), notes)
-    weights = base.files(name).get("weights")
-    copy = weights and Path(shutil.copyfile(weights, trainer.out / "purifier.safetensors")).name
-    changes = {"weights": copy, "classifier_weights": adapted, "detection_threshold": None}
-    spec = base.manifest.purifiers[name].model_copy(update=changes)
-    stock.derive(trainer.out, _weightless(base) | {name: spec}, name)
+    adapted = lessons.train("purified-classifier", load_classifier(stock), load_purifier(base, name), notes)
+    spec = carry_purifier(base, name, lessons.out, {"weights": "purifier.safetensors"})
+    changes = {"classifier_weights": adapted, "detection_threshold": None}  # A threshold suits only its classifier.
+    write_profile(stock, lessons.out, {name: spec.model_copy(update=changes)})
 
 
 def _weightless(base: Profile) -> dict[str, PurifierSpec]:

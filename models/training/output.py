@@ -2,26 +2,50 @@
 
 import shutil
 from pathlib import Path
+from typing import Any
 
 from pixrinse.models.files import replacing
-from pixrinse.models.profile import MANIFEST, Profile, PurifierSpec
+from pixrinse.models.profile import Profile, PurifierSpec
 
 
 def write_profile(base: Profile, out: Path, trained: dict[str, PurifierSpec]) -> None:
     """`base`, with the trained purifiers added. The first becomes the default. Their files are in `out` already."""
-    taken = {name for spec in trained.values() for name in (spec.weights, spec.classifier_weights) if name}
+    old = base.manifest
+    own = old.classifier_weights and _copy(base.file(old.classifier_weights), out / "classifier.safetensors")
+    surrogates = {
+        name: _copy(base.file(file), out / f"surrogate-{number}.safetensors")
+        for number, (name, file) in enumerate(old.surrogates.items())
+    }
+    taken = {name for spec in trained.values() for name in (spec.weights, spec.classifier_weights)}
+    taken |= {own, *surrogates.values()}
     kept = {}
-    for name, spec in base.manifest.purifiers.items():
-        files = {role: Path(path) for role, path in base.files(name).items()}
-        if name in trained or any(path.name in taken for path in files.values()):
-            continue
-        for path in files.values():
-            shutil.copyfile(path, out / path.name)
-        settings = dict(spec.settings)
-        if "checkpoint" in settings and (folder := base.folder / str(settings["checkpoint"])).is_dir():
-            settings["checkpoint"] = str(folder)  # It may be gigabytes, so it stays where it is.
-        kept[name] = spec.model_copy(update={role: path.name for role, path in files.items()} | {"settings": settings})
-    shutil.copyfile(base.folder / base.manifest.labels, out / "labels.txt")
-    changes = {"labels": "labels.txt", "purifiers": kept | trained, "default_purifier": next(iter(trained))}
-    with replacing(out / MANIFEST) as draft:
-        draft.write_text(base.manifest.model_copy(update=changes).model_dump_json(indent=2, exclude_none=True) + "\n")
+    for name in old.purifiers:
+        files = {role: path.name for role, path in base.files(name).items()}
+        if name not in trained and taken.isdisjoint(files.values()):
+            kept[name] = carry_purifier(base, name, out, files)
+    changes = {
+        "classifier_weights": own,
+        "surrogates": surrogates,
+        "labels": _copy(base.folder / old.labels, out / f"labels{Path(old.labels).suffix}"),
+        "purifiers": kept | trained,
+        "default_purifier": next(iter(trained)),
+    }
+    old.model_copy(update=changes).save(out)
+
+
+def carry_purifier(base: Profile, name: str, out: Path, files: dict[str, str]) -> PurifierSpec:
+    """Its entry for a profile in `out`. Those of its files whose role is in `files` are copied, to the name given."""
+    spec = base.manifest.purifiers[name]
+    changes: dict[str, Any] = {
+        role: _copy(path, out / files[role]) if role in files else None for role, path in base.files(name).items()
+    }
+    settings = dict(spec.settings)
+    if "checkpoint" in settings and (folder := base.folder / str(settings["checkpoint"])).is_dir():
+        settings["checkpoint"] = str(folder)  # It may be gigabytes, so it stays where it is.
+    return spec.model_copy(update=changes | {"settings": settings})
+
+
+def _copy(source: Path, target: Path) -> str:
+    with replacing(target) as draft:
+        shutil.copyfile(source, draft)
+    return target.name

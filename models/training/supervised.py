@@ -23,14 +23,16 @@ class Examples:
 
 
 def augment(images: Tensor, mirror: bool) -> Tensor:
-    """Random crops and turns of up to 10 degrees. A quarter are not resampled, so stay as sharp as when served."""
-    angle, zoom, x, y, side, keep = torch.rand(6, len(images), device=images.device) * 2 - 1
-    cos, sin = (torch.stack([(0.17 * angle).cos(), (0.17 * angle).sin()]) * (0.9 + 0.15 * zoom)).unbind()
-    theta = torch.stack([cos, -sin, 0.2 * x, sin, cos, 0.2 * y], 1).view(-1, 2, 3)
-    with torch.autocast(images.device.type, enabled=False):
-        grid = F.affine_grid(theta, list(images.shape), align_corners=False)
-        moved = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
-    images = images.where(keep.view(-1, 1, 1, 1) > 0.5, moved)
+    """Random crops. A third are also zoomed and turned. The rest move by whole pixels, so stay as sharp as served."""
+    size = images.shape[-1]
+    angle, zoom, x, y, side, choice = torch.rand(6, len(images), device=images.device) * 2 - 1
+    turned = choice > 1 / 3
+    angle, zoom = 0.2 * angle * turned, 1 + (0.2 * zoom - 0.1) * turned
+    x, y = ((shift * size / 8).round() * 2 / size for shift in (x, y))
+    cos, sin = zoom * angle.cos(), zoom * angle.sin()
+    theta = torch.stack([cos, -sin, x, sin, cos, y], 1).view(-1, 2, 3)
+    grid = F.affine_grid(theta, list(images.shape), align_corners=False)
+    images = F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
     return images.where(side.view(-1, 1, 1, 1) > 0, images.flip(-1)) if mirror else images
 
 
@@ -55,8 +57,8 @@ def fit_classifier(
         with torch.autocast(device.type, enabled=False):
             shown = prepare(augment(images, examples.mirror), labels).detach()
             if device.type == "cpu" and (classifier.size or shown.shape[-1]) < 16 * (kernel + 1):
-                return F.cross_entropy(classifier(shown), labels, label_smoothing=0.1)
-        return F.cross_entropy(classifier(shown), labels, label_smoothing=0.1)
+                return F.cross_entropy(classifier(shown), labels)
+        return F.cross_entropy(classifier(shown), labels)
 
     # The last layer starts from nothing, and a small data set gives it few steps. A distilled model has two.
     heads = heads if isinstance(heads := network.get_classifier(), tuple) else [heads]
