@@ -14,7 +14,6 @@ from diffusers import (
     DDPMScheduler,
     EulerDiscreteScheduler,
     LCMScheduler,
-    StableDiffusionImg2ImgPipeline,
     UNet2DModel,
 )
 from huggingface_hub import constants

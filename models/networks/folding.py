@@ -10,6 +10,9 @@ def foldable(network: nn.Module) -> list[tuple[Any, Any]]:
     modules: dict[Any, Any] = dict(network.named_modules())
     if nn.BatchNorm2d not in map(type, modules.values()):
         return []
-    calls = fx.symbolic_trace(network).graph.find_nodes(op="call_module")
+    try:
+        calls = fx.symbolic_trace(network).graph.find_nodes(op="call_module")
+    except Exception:  # Some of timm's networks cannot be traced. They run unfolded.
+        return []
     norms = [(node.all_input_nodes[0], node.target) for node in calls if type(modules[node.target]) is nn.BatchNorm2d]
     return [(n.target, norm) for n, norm in norms if type(modules.get(n.target)) is nn.Conv2d and len(n.users) == 1]

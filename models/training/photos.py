@@ -1,5 +1,6 @@
 """An endless, seeded sequence of crops from a folder of photos."""
 
+import copy
 import logging
 import random
 from collections.abc import Callable, Iterator
@@ -43,6 +44,12 @@ class Photos(Dataset[Pixels]):
         while (crop := self._crop(index % len(self.files), index)) is None:
             index += 1
         return crop
+
+    def hold_out(self, count: int) -> Iterator[Pixels]:
+        """Takes `count` files out of the sequence for good, and gives their crops."""
+        held = copy.copy(self)
+        held.files, self.files, held.vary = self.files[:count], self.files[count:], False
+        return (crop for file in range(count) if (crop := held._crop(file, 0)) is not None)
 
     def draw(self, count: int, rng: random.Random) -> Tensor:
         start = rng.getrandbits(48)

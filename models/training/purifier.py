@@ -7,6 +7,7 @@ from pathlib import Path
 from torch import Tensor
 
 from pixrinse.models.profile import Profile, PurifierSpec
+from pixrinse.models.thresholds import calibrate
 from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
 from pixrinse.models.training.output import write_profile
 from pixrinse.models.training.photos import Photos
@@ -14,13 +15,18 @@ from pixrinse.models.training.recipes import Recipe
 from pixrinse.models.training.trainer import Run, Trainer
 from pixrinse.models.weightfiles import save_weights
 
+MIN_HELD_OUT, MAX_HELD_OUT = 40, 400
+
 
 def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Run) -> None:
     """Train in front of `base`'s classifier. Calling it again with the same arguments resumes."""
     path = checkpoint_in(out)
     photos = Photos(data, base.manifest.input.size, run.vary, run.seed)
+    spare = min(len(photos.files) // 10, MAX_HELD_OUT)
+    # The purifier agrees too well with the classifier on photos that it was trained on to set a threshold by them.
+    held_out = list(photos.hold_out(spare)) if spare >= MIN_HELD_OUT else []
     trainer = Trainer(base, recipe, run)
-    notes = asdict(run) | asdict(recipe) | {"classifier": base.manifest.classifier, "files": len(photos.files)}
+    notes = asdict(run) | asdict(recipe) | {"classifier": base.classifier_id, "files": len(photos.files)}
     checkpoint = Checkpoint(path, json.loads(json.dumps(notes)), trainer.networks, trainer.optimizer)
     numbers = range(checkpoint.resume(), run.rounds)
     rounds = map(trainer.round, numbers, photos.rounds(numbers, run.round_size))
@@ -34,6 +40,8 @@ def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Ru
             save_weights(out / files[role], {name: _compact(tensor) for name, tensor in tensors.items()}, notes)
     entries = recipe.settings(base.manifest.input.size).items()
     write_profile(base, out, {name: PurifierSpec(kind=recipe.kind, settings=s, **files) for name, s in entries})
+    if held_out:
+        calibrate(Profile(out), recipe.kind, held_out)
 
 
 def _compact(tensor: Tensor) -> Tensor:

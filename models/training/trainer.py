@@ -16,8 +16,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.attacks.victim import Model
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import load_classifier
+from pixrinse.models.defence import load_classifier, load_surrogate
 from pixrinse.models.errors import CallerError
 from pixrinse.models.networks.patchgan import PatchGAN
 from pixrinse.models.profile import Profile
@@ -61,7 +60,7 @@ class Trainer:
                 adaptation = student.parameter_groups(recipe.adaptation_rate)
             self.stock.accelerate(self.device, dtype)
         if any(attack.target == "surrogate" for attack in recipe.attacks):
-            self.surrogate = Classifier(run.surrogate).accelerate(self.device, dtype)
+            self.surrogate = load_surrogate(base, run.surrogate).accelerate(self.device, dtype)
         torch.manual_seed(run.seed)
         size = base.manifest.input.size
         self.purifier: Any = KINDS[recipe.kind](size, **next(iter(recipe.settings(size).values())))
