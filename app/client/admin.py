@@ -1,0 +1,99 @@
+"""The calls that need the admin token."""
+
+import math
+import os
+import time
+from pathlib import Path
+from typing import Any, Literal
+from urllib.parse import quote
+
+from pydantic import RootModel
+
+from pixrinse.app.client.progress import following
+from pixrinse.app.client.session import Session, call
+from pixrinse.app.client.uploads import archive
+from pixrinse.app.gateway.admin import DatasetInfo
+from pixrinse.app.gateway.status import Status
+from pixrinse.models.errors import ServiceError
+from pixrinse.models.files import replacing
+from pixrinse.workers.jobs.evaluations import Progress
+
+DATASETS, EVALUATIONS = "/admin/datasets", "/admin/evaluations"
+POLL_S = 0.5
+
+
+class AdminCalls(Session):
+    @call
+    async def status(self) -> Status:
+        """What is deployed, and which workers run it."""
+        return await self._ask(Status, "GET", "/admin/status")
+
+    @call
+    async def upload_dataset(self, source: str | os.PathLike[str] | bytes) -> DatasetInfo:
+        """A folder, or a zip, tar or .npz."""
+        await self._request("GET", "/admin/status")  # A wrong address or token should not cost an upload.
+        with await self._blocking(archive, source) as file:
+            return await self._ask(DatasetInfo, "POST", DATASETS, files={"file": ("dataset", file)}, timeout=None)
+
+    @call
+    async def datasets(self) -> list[DatasetInfo]:
+        return (await self._ask(RootModel[list[DatasetInfo]], "GET", DATASETS)).root
+
+    @call
+    async def delete_dataset(self, dataset: str) -> None:
+        await self._request("DELETE", _path(DATASETS, dataset))
+
+    @call
+    async def evaluate(self, dataset: str, **spec: Any) -> Progress:
+        """Start an evaluation. The keywords are the fields of `POST /admin/evaluations`, such as `attacks`."""
+        return await self._ask(Progress, "POST", EVALUATIONS, json={"dataset": dataset} | spec)
+
+    @call
+    async def evaluations(self) -> list[Progress]:
+        return (await self._ask(RootModel[list[Progress]], "GET", EVALUATIONS)).root
+
+    @call
+    async def evaluation(self, job: str) -> Progress:
+        return await self._ask(Progress, "GET", _path(EVALUATIONS, job))
+
+    @call
+    async def wait(self, job: str, progress: bool = True, timeout: float = math.inf) -> Progress:
+        """The finished evaluation. One that fails or is cancelled raises. It waits through a restart of the service."""
+        started = answered = time.monotonic()
+        with following(progress) as finished:
+            while True:
+                try:
+                    update = await self._ask(Progress, "GET", _path(EVALUATIONS, job))
+                except ServiceError:
+                    if time.monotonic() > answered + self.patience:
+                        raise
+                else:
+                    if finished(update):
+                        return update
+                    answered = time.monotonic()
+                if time.monotonic() > started + timeout:
+                    raise TimeoutError(f"The evaluation {job} has not ended after {timeout} s. It goes on.")
+                await self._sleep(POLL_S)
+
+    @call
+    async def cancel(self, job: str) -> Progress:
+        """One that has already ended stays as it is."""
+        return await self._ask(Progress, "POST", f"{_path(EVALUATIONS, job)}/cancel")
+
+    @call
+    async def delete_evaluation(self, job: str) -> None:
+        await self._request("DELETE", _path(EVALUATIONS, job))
+
+    @call
+    async def report(self, job: str, format: Literal["html", "json", "csv"] = "html") -> bytes:
+        return (await self._request("GET", f"{_path(EVALUATIONS, job)}/report", params={"format": format})).content
+
+    @call
+    async def save_attacked(self, job: str, path: str | os.PathLike[str]) -> None:
+        """Save a zip of the attacked images, with predictions.csv."""
+        with replacing(Path(path)) as draft, draft.open("wb") as file:
+            await self._request("GET", f"{_path(EVALUATIONS, job)}/images", sink=file)
+
+
+def _path(collection: str, identifier: str) -> str:
+    return f"{collection}/{quote(identifier, safe='')}"
