@@ -1,0 +1,1 @@
+"""One call on many files, on this machine or on a running service."""

@@ -1,0 +1,37 @@
+"""What the commands share."""
+
+import re
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+from pixrinse.models.errors import CallerError
+from pixrinse.models.profile import explain
+from pixrinse.workers.secrets import admin_token
+from pixrinse.workers.settings import Settings
+
+Model = TypeVar("Model", bound=BaseModel)
+
+LOOPBACK = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?")
+
+
+def checked(kind: type[Model], **options: Any) -> Model:
+    """An option that is None keeps its default."""
+    try:
+        return kind.model_validate({name: value for name, value in options.items() if value is not None})
+    except ValidationError as error:
+        raise CallerError("invalid_request", explain(error)) from None
+
+
+def token_for(url: str, settings: Settings) -> str | None:
+    """The token that this machine's own service made goes to no other machine."""
+    if settings.admin_token:
+        return settings.admin_token
+    if LOOPBACK.fullmatch(url) and (settings.home / "admin-token").exists():
+        return admin_token(settings)
+    return next(iter(settings.api_keys), None)
+
+
+def printable(text: str) -> str:
+    """A file's name could otherwise move the cursor, or forge a line."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)
