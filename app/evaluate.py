@@ -14,7 +14,7 @@ from pixrinse.app.terminal import checked, token_for
 from pixrinse.models.datasets.importing import Skipped
 from pixrinse.models.datasets.sources import members
 from pixrinse.models.errors import PixrinseError
-from pixrinse.models.evaluation.records import Row, WorstCase
+from pixrinse.models.evaluation.records import Share
 from pixrinse.models.evaluation.spec import EvaluationSpec
 from pixrinse.models.files import replacing
 from pixrinse.models.profile import file_hash
@@ -90,11 +90,17 @@ def evaluate_there(
 
 
 def table(progress: Progress) -> str:
-    lines = [("threat", "attack", "purifier", "images", "accuracy", "95% interval")]
-    rows: list[tuple[str, str, Row | WorstCase]] = [(row.threat or "", row.title, row) for row in progress.results]
-    for threat, title, row in [*rows, *((case.threat, "worst case", case) for case in progress.worst_case)]:
-        low, high = row.ci95
-        lines.append((threat, title, row.purifier, str(row.images), f"{row.accuracy:.1%}", f"{low:.1%} to {high:.1%}"))
+    rows: list[tuple[str, str, str, Share]] = [(r.threat or "", r.title, r.purifier, r) for r in progress.results]
+    rows += [(case.threat, "worst case", case.purifier, case) for case in progress.worst_case]
+    if certified := progress.certified:
+        rows += [("certified", f"any, L2 {point.radius_l2:g}", certified.purifier, point) for point in certified.curve]
+    lines = [["threat", "attack", "purifier", "images", "accuracy", "95% interval", "flagged"]]
+    for threat, title, purifier, row in rows:
+        (low, high), flagged = row.ci95, getattr(row, "flagged", None)
+        figures = [str(row.images), f"{row.accuracy:.1%}", f"{low:.1%} to {high:.1%}"]
+        lines.append([threat, title, purifier, *figures, "" if flagged is None else f"{flagged:.1%}"])
+    if not any(line[-1] for line in lines[1:]):
+        lines = [line[:-1] for line in lines]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     body = ["  ".join(map(str.ljust, line, widths)).rstrip() for line in lines]
     return "\n".join([*body, *(f"Warning: {warning}" for warning in progress.warnings)])

@@ -8,7 +8,7 @@ from typing import Any, Literal
 from pixrinse.app.bulk.files import File
 from pixrinse.app.terminal import printable
 from pixrinse.models.errors import PixrinseError
-from pixrinse.models.evaluation.tables import _line as csv_line
+from pixrinse.models.evaluation.tables import csv_line
 
 Style = Literal["table", "json", "csv"]
 Record = dict[str, Any]

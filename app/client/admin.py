@@ -44,7 +44,7 @@ class AdminCalls(Session):
         await self._request("DELETE", _path(DATASETS, dataset))
 
     @call
-    async def evaluate(self, dataset: str, **spec: Any) -> Progress:
+    async def evaluate(self, /, dataset: str, **spec: Any) -> Progress:
         """Start an evaluation. The keywords are the fields of `POST /admin/evaluations`, such as `attacks`."""
         return await self._ask(Progress, "POST", EVALUATIONS, json={"dataset": dataset} | spec)
 
