@@ -4,14 +4,19 @@ import numpy as np
 
 from pixrinse.app.gateway.pipeline import Call, Pipeline
 from pixrinse.app.gateway.schemas import Classification, Options, Prediction
+from pixrinse.models.detection import probabilities, suspicion, threshold_of
 from pixrinse.models.images import encode_png
 
 
 async def classification(pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> Classification:
+    threshold = threshold_of(pipeline.profile, pipeline.purifier(options)) if options.detect else None
     call = await Call.decode(pipeline, data, options, request_id)
     logits = await call.run("classify")
-    scores = np.exp(logits - logits.max())
-    scores /= scores.sum()
+    suspicious = score = None
+    if threshold is not None:
+        score = float(suspicion(await call.run("classify", "none"), logits))
+        pipeline.metrics.detected(suspicious := score > threshold)
+    scores = probabilities(logits)
     top = [
         Prediction(label=pipeline.profile.labels[index], class_id=index, confidence=round(float(scores[index]), 6))
         for index in np.argsort(-logits, kind="stable")[: options.top_k].tolist()
@@ -23,6 +28,8 @@ async def classification(pipeline: Pipeline, data: bytes, options: Options, requ
         purifier=call.purifier,
         model=pipeline.profile.manifest.classifier,
         timing_ms=call.timing(),
+        suspicious=suspicious,
+        suspicion_score=score,
     )
 
 

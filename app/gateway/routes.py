@@ -1,4 +1,4 @@
-"""The calls that classify."""
+"""The calls that take images."""
 
 import asyncio
 from typing import Annotated
@@ -6,11 +6,14 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from pixrinse.app.gateway.answers import classification, purified_png
+from pixrinse.app.gateway.certificates import Certifier
 from pixrinse.app.gateway.pipeline import Pipeline
 from pixrinse.app.gateway.problems import Problem
-from pixrinse.app.gateway.schemas import Batch, Classification, Failure, Options
+from pixrinse.app.gateway.schemas import Batch, Certificate, CertifyOptions, Classification, Failure, Options
 from pixrinse.app.gateway.uploads import documented_body, read_images
-from pixrinse.models.errors import PixrinseError
+from pixrinse.models.detection import threshold_of
+from pixrinse.models.errors import CallerError, PixrinseError
+from pixrinse.models.smoothing import find_smoother
 
 BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
@@ -19,9 +22,12 @@ QueryOptions = Annotated[Options, Query()]
 
 def inference_routes(pipeline: Pipeline) -> APIRouter:
     router = APIRouter(tags=["inference"])
+    certifier = Certifier(pipeline)
 
     async def uploaded(request: Request, options: Options, limit: int) -> list[bytes]:
-        pipeline.check(options, request.state.role)
+        purifier = pipeline.check(options, request.state.role)
+        if options.detect:
+            threshold_of(pipeline.profile, purifier)
         return await read_images(request, limit)
 
     @router.post("/classify", openapi_extra=documented_body())
@@ -54,5 +60,20 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
         """The purified central square, at the size that the classifier sees, and the right way round."""
         [data] = await uploaded(request, options, 1)
         return Response(await purified_png(pipeline, data, options, request.state.request_id), media_type="image/png")
+
+    @router.post("/certify", openapi_extra=documented_body())
+    async def certify(request: Request, options: Annotated[CertifyOptions, Query()]) -> Certificate:
+        """The majority class under noise, and an L2 radius within which no change to the image can alter it.
+
+        The radius is measured on the decoded image at the classifier's input size, with pixels from 0 to 1.
+        """
+        usual = find_smoother(pipeline.profile).purifier
+        find_smoother(pipeline.profile, pipeline.check(Options(purifier=options.purifier), request.state.role, usual))
+        if options.samples > (most := pipeline.settings.max_certify_samples):
+            if "samples" in request.query_params:
+                raise CallerError("invalid_request", f"samples: this service allows at most {most}.")
+            options.samples = most
+        [data] = await read_images(request, 1)
+        return await certifier.certificate(data, options, request.state.request_id)
 
     return router

@@ -3,6 +3,13 @@
 from pydantic import BaseModel, ConfigDict, Field
 
 from pixrinse.app.gateway.problems import Problem
+from pixrinse.models.smoothing import Sampling, Verdict
+
+STRENGTH = "Multiplies the noise of pix2pix or diffusion. For sd it is img2img's strength, up to 1. Admin only."
+
+
+def _absent(value: object) -> bool:
+    return value is None
 
 
 class Options(BaseModel):
@@ -11,7 +18,14 @@ class Options(BaseModel):
     top_k: int = Field(5, ge=1, le=1000, description="How many classes to list.")
     purifier: str | None = Field(None, description="One that the operator has not allowed needs the admin token.")
     seed: int | None = Field(None, ge=0, lt=2**64, description="Replaces the secret noise seed. Admin only.")
-    strength: float | None = Field(None, ge=0, le=4, description="Multiplies pix2pix's noise. Admin only.")
+    strength: float | None = Field(None, ge=0, le=4, description=STRENGTH)
+    detect: bool = Field(False, description="Also say whether the image looks attacked. It takes a second pass.")
+
+
+class CertifyOptions(Sampling):
+    """There is no seed and no strength: a certificate needs fresh noise of the profile's sigma."""
+
+    top_k: int = Field(5, ge=1, le=1000, description="Taken, as by /classify, and not used.")
 
 
 class Prediction(BaseModel):
@@ -31,6 +45,19 @@ class Classification(Prediction):
     request_id: str = Field(examples=["5f0c2a7e9b1d4c38a6e07d41c2b9f3aa"])
     top_k: list[Prediction]
     purifier: str = Field(examples=["pix2pix"])
+    model: str = Field(examples=["resnet50.a1_in1k"])
+    timing_ms: Timing
+    suspicious: bool | None = Field(None, exclude_if=_absent, description="Only with `detect`.")
+    suspicion_score: float | None = Field(None, exclude_if=_absent, description="From 0 to 1. Only with `detect`.")
+
+
+class Certificate(Verdict):
+    request_id: str = Field(examples=["5f0c2a7e9b1d4c38a6e07d41c2b9f3aa"])
+    label: str | None = Field(examples=["tabby"])
+    sigma: float = Field(examples=[0.25])
+    samples: int = Field(examples=[200])
+    alpha: float = Field(examples=[0.001])
+    purifier: str = Field(examples=["diffusion"])
     model: str = Field(examples=["resnet50.a1_in1k"])
     timing_ms: Timing
 

@@ -8,9 +8,11 @@ from fastapi import Request
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import Field, File, FormParser, parse_options_header
 
+from pixrinse.app.gateway.schemas import CertifyOptions, Options
 from pixrinse.models.errors import CallerError
 
 MAX_OTHER_PARTS = 16
+OPTIONS = {*Options.model_fields, *CertifyOptions.model_fields}
 
 
 async def read_images(request: Request, limit: int) -> list[bytes]:
@@ -52,7 +54,7 @@ async def read_images(request: Request, limit: int) -> list[bytes]:
         raise CallerError("bad_request", "The multipart body is truncated: it has no closing boundary.")
     if not images:
         raise CallerError("missing_file", f"No part is named 'file'. The parts are: {others}.")
-    if misplaced := [name for name in others if name in ("top_k", "purifier", "seed", "strength")]:
+    if misplaced := [name for name in others if name in OPTIONS]:
         raise CallerError("invalid_request", f"{misplaced[0]} is a query parameter, not a form field.")
     return images
 

@@ -1,0 +1,82 @@
+"""Certificates, cast as many small tasks so that other calls get their turn between them."""
+
+import asyncio
+from collections import defaultdict
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pixrinse.app.gateway.pipeline import Call, Pipeline
+from pixrinse.app.gateway.schemas import Certificate, CertifyOptions, Options
+from pixrinse.models.hardware import cores
+from pixrinse.models.smoothing import ballot, find_smoother
+from pixrinse.workers.messages import queue_full
+
+TASK_MS = 40  # How long one task should hold a worker: a few draws on a CPU, and hundreds on a GPU.
+MAX_DRAWS = 256
+MAX_TASKS = 8
+QUEUE_SHARE = 8  # Certificates stay open for long, so together they get only one in this many of the gateway's places.
+
+
+class Certifier:
+    def __init__(self, pipeline: Pipeline) -> None:
+        self.pipeline = pipeline
+        self.places = max(1, pipeline.settings.queue_size // QUEUE_SHARE)
+        self._open = 0
+        self._lanes = min(max(2, pipeline.settings.threads or cores()), MAX_TASKS, self.places)
+        self._in_flight = asyncio.Semaphore(self._lanes)  # Of all certificates together, which take turns.
+        self._spacing = asyncio.Lock()
+        self._draws: dict[str, int] = defaultdict(lambda: 1)  # For each purifier's next task.
+
+    async def certificate(self, data: bytes, options: CertifyOptions, request_id: str) -> Certificate:
+        profile = self.pipeline.profile
+        smoother = find_smoother(profile, options.purifier)
+        if self._open >= self.places:
+            raise queue_full()
+        self._open += 1
+        try:
+            call = await Call.decode(self.pipeline, data, Options(purifier=smoother.purifier), request_id)
+            votes = await self._votes(call, options.draws)
+        finally:
+            self._open -= 1
+        verdict = await self.pipeline.in_codec(smoother.judge, votes, options)
+        return Certificate(
+            **dict(verdict),
+            request_id=request_id,
+            label=None if verdict.class_id is None else profile.labels[verdict.class_id],
+            sigma=smoother.sigma,
+            samples=options.samples,
+            alpha=options.alpha,
+            purifier=smoother.purifier,
+            model=profile.manifest.classifier,
+            timing_ms=call.timing(),
+        )
+
+    async def _votes(self, call: Call, count: int) -> NDArray[np.int64]:
+        """If one task fails, or the caller goes, the others are withdrawn and no more are sent."""
+        votes, sent, counted_ms = np.empty(count, np.int64), 0, 0.0
+
+        async def lane() -> None:
+            nonlocal sent, counted_ms
+            while sent < count:
+                async with self._in_flight:
+                    async with self._spacing:  # Tasks that came together would go to one stream, and leave others idle.
+                        await asyncio.sleep(0.001)
+                    if draws := min(self._draws[call.purifier], count - sent):
+                        start, sent = sent, sent + draws
+                        votes[start : start + draws] = await call.run("vote", sample=ballot(call.sample.pixels, draws))
+                        self._resize(call.purifier, draws, call.inference_ms - counted_ms)
+                        counted_ms = call.inference_ms
+
+        try:
+            async with asyncio.TaskGroup() as group:
+                for _ in range(self._lanes):
+                    group.create_task(lane())
+        except ExceptionGroup as failures:
+            raise failures.exceptions[0] from None
+        return votes
+
+    def _resize(self, purifier: str, draws: int, ms: float) -> None:
+        """It grows by steps, in case a slower worker takes the next task."""
+        fitting = round(draws * TASK_MS / max(ms, 0.01))
+        self._draws[purifier] = max(1, min(fitting, 2 * self._draws[purifier], MAX_DRAWS))
