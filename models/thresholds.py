@@ -1,17 +1,24 @@
 """Sets a purifier's detection threshold, on clean images."""
 
-import json
+import logging
 import math
-from collections.abc import Iterable
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import nullcontext
 from itertools import islice
+from pathlib import Path
 
+import numpy as np
+
+from pixrinse.models.datasets.importing import read_files
 from pixrinse.models.detection import suspicion
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Engine, Sample
 from pixrinse.models.errors import CallerError
-from pixrinse.models.files import replacing
 from pixrinse.models.images import Pixels
-from pixrinse.models.profile import MANIFEST, Profile
+from pixrinse.models.profile import Profile
+
+log = logging.getLogger(__name__)
 
 FALSE_ALARMS = 0.03
 
@@ -34,18 +41,25 @@ def measure_threshold(
     return sorted(scores)[-alarms]
 
 
-def calibrate(
-    profile: Profile,
-    purifier: str,
-    images: Iterable[Pixels],
-    false_alarms: float = FALSE_ALARMS,
-    engine: Engine | None = None,
-) -> float:
-    """Measures the threshold, by default in torch, and writes it to profile.json. Open the profile again to see it."""
-    engine = engine or load_engine(profile, profile.folder, "torch")
-    threshold = measure_threshold(engine, purifier, images, false_alarms)
-    manifest = json.loads((path := profile.folder / MANIFEST).read_text("utf-8-sig"))
-    manifest["purifiers"][purifier]["detection_threshold"] = threshold
-    with replacing(path) as draft:
-        draft.write_text(json.dumps(manifest, indent=2) + "\n")
+def store_threshold(folder: Path, purifier: str, threshold: float) -> None:
+    manifest = Profile(folder.resolve()).manifest
+    manifest.purifiers[purifier] = manifest.purifiers[purifier].model_copy(update={"detection_threshold": threshold})
+    manifest.save(folder)
+
+
+def calibrate(profile: Profile, purifier: str, images: Iterable[Pixels], engine: Engine | None = None) -> float:
+    """Measures the threshold, by default in torch, and stores it. Open the profile again to see it."""
+    threshold = measure_threshold(engine or load_engine(profile, profile.folder, "torch"), purifier, images)
+    store_threshold(profile.folder, purifier, threshold)
     return threshold
+
+
+def clean_images(source: Path, profile: Profile) -> Iterator[Pixels]:
+    """Those of a folder or an archive, as /classify would decode them."""
+    size = profile.manifest.input.size
+    with tempfile.TemporaryFile() as pixels, nullcontext(source) if source.is_dir() else source.open("rb") as opened:
+        for name, reason in read_files(opened, profile.manifest.input, pixels).skipped.items():
+            log.warning("Skipping %r: %s", name, reason)
+        pixels.seek(0)
+        while data := pixels.read(size * size * 3):
+            yield np.frombuffer(data, np.uint8).reshape(size, size, 3)

@@ -2,19 +2,20 @@
 
 import asyncio
 from collections import defaultdict
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
 
 import numpy as np
 from numpy.typing import NDArray
 
 from pixrinse.app.gateway.pipeline import Call, Pipeline
 from pixrinse.app.gateway.schemas import Certificate, CertifyOptions, Options
-from pixrinse.models.hardware import cores
 from pixrinse.models.smoothing import ballot, find_smoother
 from pixrinse.workers.messages import queue_full
 
 TASK_MS = 40  # How long one task should hold a worker: a few draws on a CPU, and hundreds on a GPU.
 MAX_DRAWS = 256
-MAX_TASKS = 8
+TASKS_PER_WORKER = 2  # In flight, for all certificates together. One runs while the other travels.
 QUEUE_SHARE = 8  # Certificates stay open for long, so together they get only one in this many of the gateway's places.
 
 
@@ -23,9 +24,9 @@ class Certifier:
         self.pipeline = pipeline
         self.places = max(1, pipeline.settings.queue_size // QUEUE_SHARE)
         self._open = 0
-        self._lanes = min(max(2, pipeline.settings.threads or cores()), MAX_TASKS, self.places)
-        self._in_flight = asyncio.Semaphore(self._lanes)  # Of all certificates together, which take turns.
-        self._spacing = asyncio.Lock()
+        self._in_flight = 0
+        self._line = asyncio.Lock()
+        self._answered = asyncio.Event()
         self._draws: dict[str, int] = defaultdict(lambda: 1)  # For each purifier's next task.
 
     async def certificate(self, data: bytes, options: CertifyOptions, request_id: str) -> Certificate:
@@ -59,9 +60,7 @@ class Certifier:
         async def lane() -> None:
             nonlocal sent, counted_ms
             while sent < count:
-                async with self._in_flight:
-                    async with self._spacing:  # Tasks that came together would go to one stream, and leave others idle.
-                        await asyncio.sleep(0.001)
+                async with self._turn():
                     if draws := min(self._draws[call.purifier], count - sent):
                         start, sent = sent, sent + draws
                         votes[start : start + draws] = await call.run("vote", sample=ballot(call.sample.pixels, draws))
@@ -70,13 +69,31 @@ class Certifier:
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(self._lanes):
+                for _ in range(self._most_in_flight()):
                     group.create_task(lane())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return votes
 
+    def _most_in_flight(self) -> int:
+        return min(TASKS_PER_WORKER * max(1, len(self.pipeline.dispatcher.workers())), self.places)
+
+    @asynccontextmanager
+    async def _turn(self) -> AsyncIterator[None]:
+        """Turns go in order of arrival, so a short certificate need not wait for a long one."""
+        async with self._line:
+            while self._in_flight >= self._most_in_flight():
+                self._answered.clear()
+                await self._answered.wait()
+            await asyncio.sleep(0.001)  # Tasks that came together would go to one stream, and leave the others idle.
+            self._in_flight += 1
+        try:
+            yield
+        finally:
+            self._in_flight -= 1
+            self._answered.set()
+
     def _resize(self, purifier: str, draws: int, ms: float) -> None:
         """It grows by steps, in case a slower worker takes the next task."""
-        fitting = round(draws * TASK_MS / max(ms, 0.01))
-        self._draws[purifier] = max(1, min(fitting, 2 * self._draws[purifier], MAX_DRAWS))
+        if draws >= self._draws[purifier] or ms > TASK_MS:  # A short, quick task says little about a full one.
+            self._draws[purifier] = max(1, min(round(draws * TASK_MS / max(ms, 0.01)), 2 * draws, MAX_DRAWS))

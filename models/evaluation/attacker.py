@@ -12,7 +12,7 @@ from torch.fx.experimental.optimization import fuse
 
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import Defence, load_classifier
+from pixrinse.models.defence import Defence, load_classifier, load_surrogate
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.networks.unet import UNet
@@ -60,10 +60,10 @@ class Attacker:
         return purifier
 
     def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:
-        classifier = Classifier(surrogate) if surrogate else load_classifier(self.profile, adapter)
+        classifier = load_surrogate(self.profile, surrogate) if surrogate else load_classifier(self.profile, adapter)
         if classifier.classes != len(self.profile.labels):
             message = f"{surrogate} has {classifier.classes} classes, and the profile {len(self.profile.labels)}."
-            raise CallerError("bad_surrogate", message)
+            raise CallerError("bad_surrogate", f"{message} `pixrinse train classifier --surrogate NAME` trains one.")
         return classifier.accelerate(self.device, dtype)
 
 

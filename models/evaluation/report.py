@@ -14,7 +14,7 @@ from pixrinse.models.evaluation.embedding import embed
 from pixrinse.models.evaluation.harness import Harness
 from pixrinse.models.evaluation.records import Embedding, Report, ShardResult
 from pixrinse.models.evaluation.summary import Tally
-from pixrinse.models.hub import classifier_weights
+from pixrinse.models.hub import stock_weights, surrogate_weights
 from pixrinse.models.images import Pixels
 from pixrinse.models.profile import file_hash
 from pixrinse.models.tensors import gradient_dtype
@@ -118,9 +118,9 @@ class Reporter:
 
     def _provenance(self) -> dict[str, Any]:
         profile, spec = self.harness.attacker.profile, self.plan.spec
-        models = [profile.manifest.classifier, *(attack.surrogate for attack in spec.attacks if attack.surrogate)]
         purifiers = [*spec.purifiers, *filter(None, [spec.certify and spec.certify.purifier])]
-        weights = {name: classifier_weights(name) for name in models}
+        weights = {profile.manifest.classifier: stock_weights(profile)}
+        weights |= {a.surrogate: surrogate_weights(profile, a.surrogate) for a in spec.attacks if a.surrogate}
         weights |= {path.name: path for name in purifiers for path in profile.files(name).values()}
         packages = ("pixrinse", "torch", "timm", "openvino", "pyautoattack", "numpy", "pillow")
         return {

@@ -113,12 +113,16 @@ class AttackSpec(BaseModel):
         return ", ".join([" ".join(words[:2]), *words[2:]] if self.epsilon else words)
 
 
-def default_suite() -> list[AttackSpec]:
+def default_suite(profile: Profile) -> list[AttackSpec]:
+    """It has a transfer attack where the usual surrogate knows the profile's classes."""
+    manifest = profile.manifest
+    imagenet = not manifest.classifier_weights and len(profile.labels) == 1000
+    transfers = manifest.classifier != SURROGATE and (imagenet or SURROGATE in manifest.surrogates)
     return [
         *(AttackSpec(name="pgd", epsilon=levels / 255) for levels in (2, 4, 8)),
         AttackSpec(name="fgsm", epsilon=8 / 255),
         AttackSpec(name="aware", adapted=True),
-        AttackSpec(name="pgd", threat="transfer", epsilon=8 / 255),
+        *([AttackSpec(name="pgd", threat="transfer", epsilon=8 / 255)] if transfers else []),
         AttackSpec(name="pgd", threat="adaptive"),
     ]
 
@@ -160,7 +164,7 @@ class EvaluationSpec(BaseModel):
             raise CallerError("unknown_purifier", f"The purifiers are {', '.join(manifest.purifiers)}.")
         if any(attack.surrogate == manifest.classifier for attack in self.attacks):
             raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
-        asked = self.attacks if self.attacks or self.certify else default_suite()
+        asked = self.attacks if self.attacks or self.certify else default_suite(profile)
         attacks = list({attack.model_dump_json(): attack for attack in asked}.values())
         certify = self.certify and self.certify.resolved(profile)
         return self.model_copy(update={"purifiers": purifiers, "attacks": attacks, "certify": certify})
