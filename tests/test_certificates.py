@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
 import httpx
+import numpy as np
 import pytest
 
 from pixrinse.app.gateway.server import Gateway, redis_dispatcher
@@ -143,7 +144,7 @@ def test_detection_flags_the_images_whose_answer_purifying_changes(service):
     plain, checked = (classify(f"?detect={detect}", content=save(grey(200))) for detect in ("false", "true"))
     assert checked.keys() - plain.keys() == {"suspicious", "suspicion_score"}
     assert (checked["suspicious"], checked["suspicion_score"], checked["top_k"]) == (False, 0, plain["top_k"])
-    files = [("file", save(grey(level))) for level in range(120, 136)]
-    results = classify("/batch?detect=true&seed=3", files=files)["results"]
+    doubtful = grey(127) + np.random.default_rng(0).integers(2, size=(48, *grey(0).shape), dtype=np.uint8)
+    results = classify("/batch?detect=true", files=[("file", save(pixels)) for pixels in doubtful])["results"]
     assert all(result["suspicious"] == (result["suspicion_score"] > 0.3) for result in results)
     assert {result["suspicious"] for result in results} == {False, True}

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from pixrinse.app.gateway.pipeline import Call, Pipeline
 from pixrinse.app.gateway.schemas import Certificate, CertifyOptions, Options
+from pixrinse.models.hardware import cores
 from pixrinse.models.smoothing import ballot, find_smoother
 from pixrinse.workers.messages import queue_full
 
@@ -76,7 +77,11 @@ class Certifier:
         return votes
 
     def _most_in_flight(self) -> int:
-        return min(TASKS_PER_WORKER * max(1, len(self.pipeline.dispatcher.workers())), self.places)
+        workers = self.pipeline.dispatcher.workers()
+        tasks = TASKS_PER_WORKER * max(1, len(workers))
+        if workers.get("embedded", "").startswith("openvino"):  # It runs a stream on each of this machine's cores.
+            tasks = max(tasks, self.pipeline.settings.threads or cores())
+        return min(tasks, self.places)
 
     @asynccontextmanager
     async def _turn(self) -> AsyncIterator[None]:

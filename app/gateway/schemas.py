@@ -1,5 +1,7 @@
 """The shapes of requests and answers."""
 
+from typing import ClassVar
+
 from pydantic import BaseModel, ConfigDict, Field
 
 from pixrinse.app.gateway.problems import Problem
@@ -23,7 +25,9 @@ class Options(BaseModel):
 
 
 class CertifyOptions(Sampling):
-    """There is no seed and no strength: a certificate needs fresh noise of the profile's sigma."""
+    # Nobody may set these: a certificate needs fresh noise, of the profile's sigma.
+    seed: ClassVar[None] = None
+    strength: ClassVar[None] = None
 
     top_k: int = Field(5, ge=1, le=1000, description="Taken, as by /classify, and not used.")
 

@@ -4,9 +4,9 @@ import random
 import re
 from dataclasses import dataclass
 
-from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec, EvaluationSpec
+from pixrinse.models.evaluation.spec import DEFAULT_BATCH, AttackSpec, CertifySpec, EvaluationSpec
 
-SHARD_IMAGES: int = EvaluationSpec.model_fields["batch"].default
+SHARD_IMAGES = DEFAULT_BATCH
 
 
 @dataclass(frozen=True)

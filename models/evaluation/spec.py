@@ -17,6 +17,7 @@ Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number",
 
 ALIASES = {"carliniwagner": "cw", "cwl2": "cw", "bim": "ifgsm"}
 SURROGATE = "resnet18.a1_in1k"
+DEFAULT_BATCH = 8
 USUAL_RADII = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 
 
@@ -148,8 +149,13 @@ class EvaluationSpec(BaseModel):
     purifiers: list[str] = Field([], max_length=32, description="By default, `none` and the default purifier.")
     attacks: list[AttackSpec] = Field([], max_length=64, description="By default a suite, or with `certify` none.")
     votes: int = Field(5, ge=1, le=101, description="Draws of a random purifier, for its worst case and majority.")
-    batch: int = Field(8, ge=1, le=256, description="Images attacked at once. Raise it on a GPU.")
-    certify: CertifySpec | None = Field(None, description="Certify the clean images too. `true` takes the defaults.")
+    # At their defaults these are left out of dumps, which older services and job workers can then read.
+    batch: int = Field(
+        DEFAULT_BATCH, ge=1, le=256, exclude_if=lambda size: size == DEFAULT_BATCH, description="Images in a shard."
+    )
+    certify: CertifySpec | None = Field(
+        None, exclude_if=lambda spec: spec is None, description="Certify the clean images. `true` takes the defaults."
+    )
 
     @field_validator("certify", mode="before")
     @classmethod
