@@ -134,3 +134,14 @@ def test_probes_and_openapi(http):
     assert "multipart/form-data" in document["paths"]["/classify"]["post"]["requestBody"]["content"]
     assert document["components"]["schemas"]["Classification"]["properties"]["label"]["examples"]
     assert document["components"]["securitySchemes"]["bearer"]["scheme"] == "bearer"
+
+
+def test_the_default_profile_certifies_a_photo_for_any_caller(http):
+    answer = http.post("/certify?samples=30", content=COFFEE).json()
+    assert (answer["class_id"], answer["label"], answer["purifier"]) == (ESPRESSO, "espresso", "diffusion")
+    assert 0 < answer["radius_l2"] < answer["sigma"]
+
+
+def test_a_clean_photo_is_not_suspicious(http):
+    answer = http.post("/classify?detect=true", content=COFFEE).json()
+    assert (answer["class_id"], answer["suspicious"]) == (ESPRESSO, False)

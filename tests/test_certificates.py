@@ -8,6 +8,7 @@ from types import SimpleNamespace
 import httpx
 import numpy as np
 import pytest
+from linear import SIGMA, Linear, grey, true_radius, write_profile
 
 from pixrinse.app.gateway.server import Gateway, redis_dispatcher
 from pixrinse.workers.inference import work
@@ -16,7 +17,6 @@ from pixrinse.workers.transports.memory import MemoryQueue
 from pixrinse.workers.transports.redis_inbox import RedisInbox
 from pixrinse.workers.transports.wire import Keys
 
-from linear import SIGMA, Linear, grey, true_radius, write_profile
 from pictures import save
 from services import ADMIN, Deployment, eventually, headers_only, problem
 

@@ -10,6 +10,12 @@ import psutil
 import pytest
 from playwright.sync_api import sync_playwright
 
+from pixrinse.models.evaluation.summary import Tally
+from pixrinse.models.profile import Profile
+from pixrinse.workers.jobs.evaluations import Evaluations
+from pixrinse.workers.store import Store
+
+from linear import write_profile
 from pictures import cat, save, zipped
 from services import ADMIN, CAT, COFFEE, eventually, headers_only, problem, program, run
 
@@ -71,6 +77,15 @@ def test_downloaded_images_get_from_classify_the_labels_in_the_report(http, fini
     for row in rows:
         answer = http.post(f"/classify?purifier={row['purifier']}", content=archive.read(row["file"]), headers=ADMIN)
         assert answer.json()["class_id"] == int(row["prediction"])
+
+
+def test_the_detection_figures_are_those_of_classify(http, finished):
+    archive = zipfile.ZipFile(io.BytesIO(http.get(f"{finished[0]}/images", headers=ADMIN).content))
+    files = [("file", archive.read(name)) for name in archive.namelist() if name.startswith("01-")]
+    flags = [answer["suspicious"] for answer in http.post("/classify/batch?detect=true", files=files).json()["results"]]
+    rows = {row["purifier"]: row for row in finished[1]["results"] if row["step"] == 1}
+    assert rows["pix2pix"]["flagged"] == sum(flags) / 3 > 0.5
+    assert rows["jpeg"]["flagged"] is None
 
 
 def test_the_json_and_csv_reports_agree_and_record_how_they_were_made(http, finished):
@@ -142,6 +157,9 @@ def test_a_refused_dataset_leaves_nothing_behind(embedded):
         ({"purifiers": ["soap"]}, "pix2pix"),
         ({"dataset": "nothing"}, "no dataset"),
         ({"limt": 3}, "limt"),
+        ({"batch": 0}, "batch"),
+        ({"certify": {"purifier": "pix2pix"}}, "kind diffusion"),
+        ({"certify": {"radii": [-1]}}, "radii"),
     ],
 )
 def test_a_bad_specification_is_refused_at_submission(embedded, spec, cause):
@@ -229,6 +247,55 @@ def test_the_command_writes_reports_and_fails_under_its_threshold(embedded, tmp_
         "report.csv",
         "attacked.zip",
     }
+
+
+def test_a_job_of_the_first_release_still_opens(tmp_path):
+    store, name = Store(str(tmp_path)), "20270102-074742-84f19860"
+    spec = {"dataset": "", "limit": None, "seed": 0, "purifiers": ["none"], "attacks": [{"name": "fgsm"}], "votes": 1}
+    record = {"format_version": 1, "id": name, "created": "", "spec": spec, "available": 9, "size": 1, "deployment": ""}
+    store.write(f"evaluations/{name}/evaluation.json", json.dumps(record).encode())
+    for shard, count in enumerate([8, 8, 1, 1]):
+        result = {"format_version": 1, "engine": "", "targets": None, "attack_seconds": 0, "exact_gradient": True}
+        result |= dict.fromkeys(["labels", "linf", "l2"], [0] * count)
+        result["scores"] = {"none": {"predictions": [[shard % 2]] * count, "ms": 1}}
+        store.write(f"evaluations/{name}/shards/{shard}", json.dumps(result).encode())
+    job = Evaluations(store).get(name)
+    assert (job.missing(), job.record.spec.model_dump().keys()) == ([4], spec.keys())
+    assert [(row.images, row.accuracy) for row in Tally(job.plan, job.result).rows] == [(9, 1), (9, 0)]
+
+
+def test_a_calibrated_profile_detects_and_certifies_in_a_job_and_on_the_command_line(tmp_path, profile, data):
+    """On a small profile with a real ResNet-18. The photos are for training, so the figures mean nothing."""
+    photos, out = tmp_path / "photos", tmp_path / "out"
+    photos.mkdir()
+    for path in sorted((data / "photos-train").glob("*.jpg"))[:20]:
+        shutil.copy(path, photos)
+    small = write_profile(tmp_path / "small", size=64, sigma=0.02, labels="\n".join(profile.labels))
+    settings = {"home": tmp_path / "home", "engine": "torch"}
+    options = ["--purifier", "diffusion", "--false-alarms", 0.25, "--out", tmp_path / "copy"]
+    result = run("calibrate", photos, *options, profile=small.folder, **settings)
+    assert result.returncode == 0, result.stderr
+    assert Profile(small.folder).fingerprint == small.fingerprint
+    assert "--out" in run("calibrate", photos, **settings).stderr
+
+    options = ["--purifier", "diffusion", "--attack", "pgd,steps=3,epsilon=8/255", "--limit", 7, "--batch", 3]
+    settings["profile"] = tmp_path / "copy"
+    result = run("evaluate", photos, *options, "--certify", "--certify-samples", 20, "--out", out, **settings)
+    assert result.returncode == 0, result.stderr
+    report = json.loads((out / "report.json").read_text())
+    clean, attacked = report["results"]
+    assert clean["flagged"] < attacked["detection_rate"]
+    right = [
+        verdict["class_id"] == label for verdict, label in zip(report["certificates"], report["labels"], strict=True)
+    ]
+    assert report["certified"]["curve"][0]["accuracy"] == sum(right) / 7 > 0
+    assert all(heading in (out / "report.html").read_text() for heading in (">Detection<", ">Certified accuracy<"))
+
+    (photos / "broken.jpg").write_bytes(CAT[:999])
+    result = run("certify", photos / "broken.jpg", path, "--samples", 20, "--json", **settings)
+    broken, certified = map(json.loads, result.stdout.splitlines())
+    assert (result.returncode, broken["error"]["code"]) == (1, "corrupt_image")
+    assert (certified["samples"], certified["sigma"], certified["purifier"]) == (20, 0.02, "diffusion")
 
 
 def test_the_adaptive_attack_breaks_a_noiseless_pix2pix(deployment, profile, photos):

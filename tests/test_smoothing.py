@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from linear import SIGMA, Linear, grey, true_radius, write_profile
 from scipy import stats
 
 from pixrinse.models.detection import suspicion
@@ -17,8 +18,6 @@ from pixrinse.models.evaluation.summary import Tally
 from pixrinse.models.profile import Profile
 from pixrinse.models.smoothing import Sampling, Smoother, Verdict, ballot, find_smoother, lower_bound
 from pixrinse.models.thresholds import calibrate, measure_threshold
-
-from linear import SIGMA, Linear, grey, true_radius, write_profile
 
 
 @pytest.fixture
