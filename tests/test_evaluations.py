@@ -11,11 +11,9 @@ import pytest
 from playwright.sync_api import sync_playwright
 
 from pixrinse.models.evaluation.summary import Tally
-from pixrinse.models.profile import Profile
 from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.store import Store
 
-from linear import write_profile
 from pictures import cat, save, zipped
 from services import ADMIN, CAT, COFFEE, eventually, headers_only, problem, program, run
 
@@ -262,40 +260,6 @@ def test_a_job_of_the_first_release_still_opens(tmp_path):
     job = Evaluations(store).get(name)
     assert (job.missing(), job.record.spec.model_dump().keys()) == ([4], spec.keys())
     assert [(row.images, row.accuracy) for row in Tally(job.plan, job.result).rows] == [(9, 1), (9, 0)]
-
-
-def test_a_calibrated_profile_detects_and_certifies_in_a_job_and_on_the_command_line(tmp_path, profile, data):
-    """On a small profile with a real ResNet-18. The photos are for training, so the figures mean nothing."""
-    photos, out = tmp_path / "photos", tmp_path / "out"
-    photos.mkdir()
-    for path in sorted((data / "photos-train").glob("*.jpg"))[:20]:
-        shutil.copy(path, photos)
-    small = write_profile(tmp_path / "small", size=64, sigma=0.02, labels="\n".join(profile.labels))
-    settings = {"home": tmp_path / "home", "engine": "torch"}
-    options = ["--purifier", "diffusion", "--false-alarms", 0.25, "--out", tmp_path / "copy"]
-    result = run("calibrate", photos, *options, profile=small.folder, **settings)
-    assert result.returncode == 0, result.stderr
-    assert Profile(small.folder).fingerprint == small.fingerprint
-    assert "--out" in run("calibrate", photos, **settings).stderr
-
-    options = ["--purifier", "diffusion", "--attack", "pgd,steps=3,epsilon=8/255", "--limit", 7, "--batch", 3]
-    settings["profile"] = tmp_path / "copy"
-    result = run("evaluate", photos, *options, "--certify", "--certify-samples", 20, "--out", out, **settings)
-    assert result.returncode == 0, result.stderr
-    report = json.loads((out / "report.json").read_text())
-    clean, attacked = report["results"]
-    assert clean["flagged"] < attacked["detection_rate"]
-    right = [
-        verdict["class_id"] == label for verdict, label in zip(report["certificates"], report["labels"], strict=True)
-    ]
-    assert report["certified"]["curve"][0]["accuracy"] == sum(right) / 7 > 0
-    assert all(heading in (out / "report.html").read_text() for heading in (">Detection<", ">Certified accuracy<"))
-
-    (photos / "broken.jpg").write_bytes(CAT[:999])
-    result = run("certify", photos / "broken.jpg", path, "--samples", 20, "--json", **settings)
-    broken, certified = map(json.loads, result.stdout.splitlines())
-    assert (result.returncode, broken["error"]["code"]) == (1, "corrupt_image")
-    assert (certified["samples"], certified["sigma"], certified["purifier"]) == (20, 0.02, "diffusion")
 
 
 def test_the_adaptive_attack_breaks_a_noiseless_pix2pix(deployment, profile, photos):

@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 
 from pixrinse.app.client.session import BUSY, Session, call
 from pixrinse.app.client.uploads import Picture, image_bytes
-from pixrinse.app.gateway.schemas import Batch, Classification, Failure
+from pixrinse.app.gateway.schemas import Batch, Certificate, Classification, Failure
 
 BATCH_FILES = 32
 BATCH_BYTES = 16 * 2**20
@@ -20,6 +20,12 @@ class PurifyOptions(TypedDict, total=False):
 class ClassifyOptions(PurifyOptions, total=False):
     top_k: int
     detect: bool | None
+
+
+class CertifyOptions(TypedDict, total=False):
+    purifier: str | None
+    samples: int
+    alpha: float
 
 
 class InferenceCalls(Session):
@@ -50,6 +56,12 @@ class InferenceCalls(Session):
         """The purified image, as a PNG."""
         data = await self._blocking(image_bytes, image)
         return (await self._request("POST", "/purify", content=data, params=options)).content
+
+    @call
+    async def certify(self, image: Picture, **options: Unpack[CertifyOptions]) -> Certificate:
+        """A class, and an L2 radius within which no change to the image can alter it."""
+        data = await self._blocking(image_bytes, image)
+        return await self._ask(Certificate, "POST", "/certify", content=data, params=options)
 
 
 def _groups(images: Iterable[Picture]) -> Iterator[list[bytes]]:
