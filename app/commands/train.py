@@ -63,10 +63,18 @@ def pix2pix(
 def diffusion(
     data: Data,
     out: Out = Path("trained"),
-    sigma: Annotated[float, Option(min=0.01, max=2, help="The default noise level, where white is 1.")] = 0.25,
+    latent: Annotated[bool, Option("--latent", help="Train a small Stable Diffusion, for the sd purifier.")] = False,
+    sigma: Annotated[
+        float | None, Option(min=0.01, max=2, help="The default noise level, where white is 1.", show_default="0.25")
+    ] = None,
+    strength: Annotated[
+        float | None, Option(min=0.001, max=1, help="With --latent, the default strength.", show_default="0.2")
+    ] = None,
     attacked: Annotated[float, Option(min=0, max=1, help="The share of each batch that is attacked.")] = 0.5,
     epsilon: Annotated[str, Option(help="The largest size of those attacks, such as 4/255 or 0.3.")] = "4/255",
-    width: Annotated[int, Option(min=8, help="Channels in the network's first stage.")] = 64,
+    width: Annotated[
+        int | None, Option(min=8, help="Channels in the network's first stage.", show_default="64; with --latent, 16")
+    ] = None,
     rounds: Rounds = 16,
     round_size: RoundSize = 512,
     passes: Passes = 8,
@@ -81,9 +89,16 @@ def diffusion(
     from pixrinse.models.training.trainer import Run
     from pixrinse.workers.settings import read_settings
 
+    if sigma if latent else strength:
+        raise typer.BadParameter("--strength goes with --latent, and --sigma without it.")
     base, size = read_settings().load_profile(), _fraction(epsilon)
     run = Run(rounds, round_size, passes, batch, adapt=adapt, vary=mirror, seed=seed)
-    train_purifier(base, data, out, diffusion_recipe(sigma, width, attacked, size), run)
+    if latent:
+        from pixrinse.models.training.latent import LatentRecipe, train_latent
+
+        train_latent(base, data, out, LatentRecipe(width or 16, attacked, size), run, strength)
+    else:
+        train_purifier(base, data, out, diffusion_recipe(sigma or 0.25, width or 64, attacked, size), run)
     say_done(out)
 
 

@@ -118,8 +118,9 @@ class StableDiffusion(Img2Img):
 
 def _empty_prompt(folder: Path) -> Tensor:
     """Its embedding is all that is kept of the text encoder."""
-    from transformers import CLIPTextModel, CLIPTokenizer
+    from transformers import CLIPTextModel, CLIPTokenizer, logging
 
+    logging.disable_progress_bar()  # It would land in the worker's log.
     encoder = load_network(CLIPTextModel, folder / "text_encoder", torch.float32)
     with reading(folder / "tokenizer"):
         tokenizer = CLIPTokenizer.from_pretrained(folder / "tokenizer", local_files_only=True)
