@@ -1,6 +1,7 @@
 """A purifier's noise: fixed for one image, and unpredictable without the secret."""
 
 import hmac
+import math
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,5 +16,21 @@ def noise_seed(pixels: Pixels, secret: str) -> int:
     return int.from_bytes(hmac.digest(secret.encode(), pixels.tobytes(), "sha256"))
 
 
+def seed_words(seed: int) -> NDArray[np.uint64]:
+    return np.frombuffer((seed % 2**256).to_bytes(32, "little"), "<u8")
+
+
 def draw_noise(seed: int, shape: tuple[int, ...]) -> Floats:
-    return np.random.Generator(np.random.SFC64(seed)).standard_normal(shape, dtype=np.float32)
+    """Standard normals, from Philox and the Box-Muller transform. engines/philox.py draws the same ones on a GPU.
+
+    Half of the seed is the key, and half starts the counter. Each 64-bit word gives two normals. Its size sets their
+    radius, which reaches past nine deviations, and its lowest 24 bits set their angle.
+    """
+    count, (*key, third, fourth) = math.prod(shape), seed_words(seed)
+    philox = np.random.Philox(key=np.array(key), counter=np.array([0, 0, third, fourth], np.uint64))
+    words = philox.random_raw(-(-count // 2))
+    angle = (words.astype(np.int32) & 0xFFFFFF).astype(np.float32) * np.float32(math.tau / 2**24)
+    uniform = ((words >> 1).view(np.int64).astype(np.float32) + 0.5) * np.float32(2**-63)
+    radius = np.sqrt(-2 * np.log(uniform))
+    noise: Floats = np.stack([radius * np.cos(angle), radius * np.sin(angle)], 1)
+    return noise.ravel()[:count].reshape(shape)

@@ -12,7 +12,12 @@ def load_engine(
     profile: Profile, cache: Path, engine: str = "auto", precision: str = "auto", threads: int | None = None
 ) -> Engine:
     """Torch on a GPU, OpenVINO on a CPU. Imports are late, as a CPU worker with a cached export needs no torch."""
-    if engine == "torch" or (engine == "auto" and _has_gpu()):
+    if engine != "openvino" and _has_gpu():
+        from pixrinse.models.engines.cuda import CudaEngine
+
+        return CudaEngine(profile, "fp16" if precision in ("auto", "int8") else precision, threads)
+
+    if engine == "torch":
         from pixrinse.models.engines.eager import EagerEngine
 
         return EagerEngine(profile, threads)

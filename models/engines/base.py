@@ -13,6 +13,10 @@ from pixrinse.models.images import Pixels
 from pixrinse.models.noise import Floats, draw_noise
 
 
+class DeviceError(ServiceError):
+    """The GPU is lost to this process. No later call can succeed, so a worker should exit."""
+
+
 @dataclass(frozen=True)
 class Sample:
     pixels: Pixels
@@ -29,6 +33,9 @@ class Traits:
     mirror: bool
     strength: float = 1
 
+    def strengths(self, samples: Sequence[Sample]) -> Floats:
+        return np.array([self.strength if s.strength is None else s.strength for s in samples], np.float32)
+
 
 class Engine(ABC):
     name: str
@@ -36,7 +43,8 @@ class Engine(ABC):
     batch_size: int
 
     @abstractmethod
-    def traits(self, purifier: str) -> Traits: ...
+    def traits(self, purifier: str) -> Traits:
+        """Loads the purifier, if this is its first use."""
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """Logits, of shape (N, classes)."""
@@ -60,8 +68,8 @@ class Engine(ABC):
     def _purified(self, purifier: str, samples: Sequence[Sample]) -> Any:
         traits = self.traits(purifier)
         noise = np.stack([draw_noise(sample.seed, traits.noise_shape) for sample in samples])
-        strength = np.array([traits.strength if s.strength is None else s.strength for s in samples], np.float32)
-        return self._finite(self._purify(purifier, np.stack([sample.pixels for sample in samples]), noise, strength))
+        pixels = np.stack([sample.pixels for sample in samples])
+        return self._finite(self._purify(purifier, pixels, noise, traits.strengths(samples)))
 
     @staticmethod
     def _finite(values: Any) -> Any:

@@ -86,8 +86,6 @@ class TunedEngine(Engine):
         eager = EagerPurifier(self._profile, name)
 
         def purify(pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
-            return np.concatenate(
-                [eager(*row).numpy() for row in zip(pixels[:, None], noise[:, None], strength[:, None], strict=True)]
-            )
+            return eager(pixels, noise, strength).numpy()
 
         return Stages(eager.traits, purify, self._loaded["none"].classifier)

@@ -1,0 +1,91 @@
+"""The CUDA engine beside the same defence in eager fp16. Both go from pixels on the host to logits on the host.
+
+python benchmarks/gpu.py [--profile FOLDER] [--purifier NAME] [--seconds 1] [--kernels]
+"""
+
+import argparse
+import time
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+import numpy as np
+import torch
+
+from pixrinse.models.defence import load_defence
+from pixrinse.models.engines.base import Sample
+from pixrinse.models.engines.calibration import calibration_pixels
+from pixrinse.models.engines.cuda import CudaEngine
+from pixrinse.models.profile import Profile
+from pixrinse.models.tensors import to_images
+
+
+def eager_fp16(profile, name):
+    """Channels-last, with noise from torch's generator on the GPU, which is quicker than a seeded draw."""
+    defence = load_defence(profile, name).cuda().to(memory_format=torch.channels_last)
+    defence.classifier.network.half()
+    defence.classifier.dtype = torch.float16
+
+    @torch.inference_mode()
+    def classify(samples):
+        pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples])).cuda()
+        with torch.autocast("cuda", torch.float16):
+            return defence(to_images(pixels)).cpu().numpy()
+
+    return classify
+
+
+def rate(classify, batch, seconds, threads=1):
+    """Images a second."""
+
+    def loop(_):
+        classify(batch)
+        started, calls = time.perf_counter(), 0
+        while time.perf_counter() < started + seconds:
+            classify(batch)
+            calls += 1
+        return calls * len(batch) / (time.perf_counter() - started)
+
+    classify(batch)
+    with ThreadPoolExecutor(threads) as pool:
+        return sum(pool.map(loop, range(threads)))
+
+
+def varied_samples(profile, count):
+    pixels = calibration_pixels(profile.manifest.input.size)
+    return [Sample(pixels[index % len(pixels)], 2**200 + index) for index in range(count)]
+
+
+def print_kernels(classify, batch, top=22):
+    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+        classify(batch)
+    kernels = sorted(trace.key_averages(), key=lambda event: -event.device_time_total)
+    print(f"\n{sum(k.device_time_total for k in kernels):.0f} µs on the GPU for {len(batch)} images\n")
+    print("| µs | Calls | Kernel |\n|---|---|---|")
+    for kernel in kernels[:top]:
+        print(f"| {kernel.device_time_total:.0f} | {kernel.count} | {kernel.key.replace('at::native::', '')[:130]} |")
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--profile", default="default")
+    parser.add_argument("--purifier")
+    parser.add_argument("--seconds", type=float, default=1)
+    parser.add_argument("--kernels", action="store_true", help="also list where the GPU's time goes")
+    options = parser.parse_args()
+    profile = Profile(options.profile)
+    name = options.purifier or profile.manifest.default_purifier
+    engine = CudaEngine(profile)
+    ours, peer = partial(engine.classify, name), eager_fp16(profile, name)
+    samples = varied_samples(profile, engine.batch_size)
+
+    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, `{name}`, in images a second\n")
+    print("| Batch | Threads | Engine | Eager fp16 | Ratio |\n|---|---|---|---|---|")
+    for size, threads in [(1, 1), (64, 1), (64, engine.streams), (engine.batch_size, engine.streams)]:
+        mine, theirs = (rate(side, samples[:size], options.seconds, threads) for side in (ours, peer))
+        print(f"| {size} | {threads} | {mine:,.0f} | {theirs:,.0f} | {mine / theirs:.2f}x |", flush=True)
+    if options.kernels:
+        print_kernels(ours, samples[:64])
+
+
+if __name__ == "__main__":
+    main()

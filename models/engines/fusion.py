@@ -1,0 +1,90 @@
+"""Rewrites convolutional networks so that a bias, a residual and a ReLU cost no pass over memory of their own."""
+
+import operator
+from typing import Any
+
+import torch
+from timm.models.resnet import ResNet
+from torch import Tensor, fx, nn
+from torch.fx.experimental.optimization import fuse as fold_batch_norms
+from torch.nn import functional as F
+
+from pixrinse.models.classifier import Classifier
+from pixrinse.models.networks.unet import UNet
+
+ALIGN = 8  # Tensor cores want channels in multiples of this.
+
+
+class ConvRelu(nn.Module):
+    def __init__(self, convolution: nn.Conv2d) -> None:
+        super().__init__()
+        self.missing = -convolution.in_channels % ALIGN
+        self.weight = nn.Parameter(self._pad(convolution.weight), requires_grad=False)
+        self.bias = convolution.bias
+        self.geometry: Any = convolution.stride, convolution.padding, convolution.dilation, 1
+
+    def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        x = self._pad(x)
+        if not x.is_cuda:
+            return (F.conv2d(x, self.weight, self.bias, *self.geometry) + (0 if residual is None else residual)).relu()
+        if residual is None:
+            return torch.cudnn_convolution_relu(x, self.weight, self.bias, *self.geometry)
+        return torch.cudnn_convolution_add_relu(x, self.weight, residual, 1, self.bias, *self.geometry)
+
+    def _pad(self, x: Tensor) -> Tensor:
+        padded = F.pad(x, (0, 0, 0, 0, 0, self.missing)) if self.missing else x
+        return padded.contiguous(memory_format=torch.channels_last)
+
+
+class Narrowed(nn.Module):
+    """A network in a narrow type, inside a purifier whose other arithmetic stays in float32."""
+
+    def __init__(self, network: nn.Module, dtype: torch.dtype) -> None:
+        super().__init__()
+        self.network = network.to(dtype=dtype, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.dtype = dtype
+
+    def forward(self, x: Tensor) -> Tensor:
+        output: Tensor = self.network(x.to(self.dtype))
+        return output.float()
+
+
+def fuse_purifier(purifier: nn.Module, dtype: torch.dtype) -> None:
+    for name, module in list(purifier.named_modules()):
+        if isinstance(module, UNet):
+            purifier.set_submodule(name, Narrowed(fuse(fold_batch_norms(module)), dtype).requires_grad_(False))
+
+
+def fuse_classifier(classifier: Classifier) -> None:
+    """Its batch norms must be folded already. Other families than ResNet may not trace, and stay as they are."""
+    if isinstance(classifier.network, ResNet):
+        classifier.network = fuse(classifier.network)
+
+
+def fuse(network: nn.Module) -> nn.Module:
+    traced = fx.symbolic_trace(network)
+    modules: dict[Any, Any] = dict(traced.named_modules())
+
+    def of_kind(kind: type) -> list[Any]:
+        return [node for node in traced.graph.find_nodes(op="call_module") if type(modules[node.target]) is kind]
+
+    def fusable(node: Any) -> bool:
+        layer = modules.get(node.target) if isinstance(node, fx.Node) and len(node.users) == 1 else None
+        return type(layer) is nn.Conv2d and layer.groups == 1 and layer.bias is not None
+
+    for node in of_kind(nn.Identity):
+        node.replace_all_uses_with(node.args[0])
+        traced.graph.erase_node(node)
+    for relu in of_kind(nn.ReLU):
+        [source] = relu.args
+        is_sum = source.target is operator.add and len(source.users) == 1
+        convolution, *residual = source.args if is_sum else [source]
+        if fusable(convolution):
+            traced.add_submodule(name := f"fused_{convolution.name}", ConvRelu(modules[convolution.target]))
+            with traced.graph.inserting_before(relu):
+                relu.replace_all_uses_with(traced.graph.call_module(name, (*convolution.args, *residual)))
+            for node in dict.fromkeys([relu, source, convolution]):
+                traced.graph.erase_node(node)
+    traced.delete_all_unused_submodules()
+    traced.recompile()
+    return traced
