@@ -11,7 +11,7 @@ from pathlib import Path
 from filelock import FileLock
 
 from pixrinse.models.errors import SetupError
-from pixrinse.models.hub import classifier_weights
+from pixrinse.models.hub import stock_weights
 from pixrinse.models.profile import Profile, file_hash
 
 log = logging.getLogger(__name__)
@@ -26,7 +26,7 @@ SOURCES = ["classifier.py", "defence.py", "tensors.py", "engines/*.py", "purifie
 def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
     """The folder of graphs for this profile."""
     package = Path(__file__).parents[1]
-    files = [classifier_weights(profile.manifest.classifier), *sorted(p for s in SOURCES for p in package.glob(s))]
+    files = [stock_weights(profile), *sorted(p for s in SOURCES for p in package.glob(s))]
     key = " ".join([profile.fingerprint, version("openvino"), *map(file_hash, files)])
     precision = "int8" if quantise else "float"
     folder = cache / f"{precision}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
