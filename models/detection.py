@@ -15,7 +15,8 @@ TEMPERATURE = 2
 
 def probabilities(logits: NDArray[np.floating]) -> NDArray[np.floating]:
     weights: NDArray[np.floating] = np.exp(logits - logits.max(-1, keepdims=True))
-    return weights / weights.sum(-1, keepdims=True)
+    weights /= weights.sum(-1, keepdims=True)
+    return weights
 
 
 def suspicion(raw: Floats, purified: Floats) -> NDArray[np.float64]:
@@ -24,7 +25,8 @@ def suspicion(raw: Floats, purified: Floats) -> NDArray[np.float64]:
     It is rounded, as a precise score would let a caller estimate the undefended classifier's gradient from it.
     """
     first, second = (np.sqrt(probabilities(logits.astype(float) / TEMPERATURE)) for logits in (raw, purified))
-    return np.round(np.linalg.norm(first - second, axis=-1) / math.sqrt(2), 2)
+    distance: NDArray[np.float64] = np.linalg.norm(first - second, axis=-1) / math.sqrt(2)
+    return distance.round(2)
 
 
 def threshold_of(profile: Profile, purifier: str) -> float:

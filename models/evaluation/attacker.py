@@ -56,7 +56,7 @@ class Attacker:
         for path in paths:
             network = fuse(purifier.get_submodule(path), inplace=True).requires_grad_(False)
             network.register_forward_pre_hook(lambda _, inputs: tuple(values.to(dtype) for values in inputs))
-            purifier.set_submodule(path, network.to(dtype=dtype, memory_format=torch.channels_last))
+            purifier.set_submodule(path, network.to(dtype).to(memory_format=torch.channels_last))
         return purifier
 
     def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:

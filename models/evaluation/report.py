@@ -118,7 +118,7 @@ class Reporter:
 
     def _provenance(self) -> dict[str, Any]:
         profile, spec = self.harness.attacker.profile, self.plan.spec
-        purifiers = [*spec.purifiers, *filter(None, [spec.certify and spec.certify.purifier])]
+        purifiers = [*spec.purifiers, *([spec.certify.purifier] if spec.certify and spec.certify.purifier else [])]
         weights = {profile.manifest.classifier: stock_weights(profile)}
         weights |= {a.surrogate: surrogate_weights(profile, a.surrogate) for a in spec.attacks if a.surrogate}
         weights |= {path.name: path for name in purifiers for path in profile.files(name).values()}
