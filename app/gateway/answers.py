@@ -1,11 +1,17 @@
 """What the inference calls answer with."""
 
+import asyncio
+
 import numpy as np
 
 from pixrinse.app.gateway.pipeline import Call, Pipeline
-from pixrinse.app.gateway.schemas import Classification, Options, Prediction
+from pixrinse.app.gateway.problems import Problem
+from pixrinse.app.gateway.schemas import Classification, Failure, Options, Prediction
 from pixrinse.models.detection import probabilities, suspicion, threshold_of
+from pixrinse.models.errors import PixrinseError
 from pixrinse.models.images import encode_png
+
+BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
 
 async def classification(pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> Classification:
@@ -31,6 +37,22 @@ async def classification(pipeline: Pipeline, data: bytes, options: Options, requ
         suspicious=suspicious,
         suspicion_score=score,
     )
+
+
+async def classifications(
+    pipeline: Pipeline, images: list[bytes], options: Options, request_id: str
+) -> list[Classification | Failure]:
+    """A bad file gets its own error, and spoils no other."""
+    window = asyncio.Semaphore(min(BATCH_WINDOW, pipeline.settings.queue_size))
+
+    async def one(data: bytes, own_id: str) -> Classification | Failure:
+        try:
+            async with window:
+                return await classification(pipeline, data, options, own_id)
+        except PixrinseError as error:
+            return Failure(error=Problem.of(error, own_id))
+
+    return await asyncio.gather(*(one(data, f"{request_id}-{index}") for index, data in enumerate(images)))
 
 
 async def purified_png(pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> bytes:

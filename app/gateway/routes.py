@@ -1,21 +1,17 @@
 """The calls that take images."""
 
-import asyncio
 from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from pixrinse.app.gateway.answers import classification, purified_png
+from pixrinse.app.gateway.answers import classification, classifications, purified_png
 from pixrinse.app.gateway.certificates import Certifier
 from pixrinse.app.gateway.pipeline import Pipeline
-from pixrinse.app.gateway.problems import Problem
-from pixrinse.app.gateway.schemas import Batch, Certificate, CertifyOptions, Classification, Failure, Options
+from pixrinse.app.gateway.schemas import Batch, Certificate, CertifyOptions, Classification, Options
 from pixrinse.app.gateway.uploads import documented_body, read_images
 from pixrinse.models.detection import threshold_of
-from pixrinse.models.errors import CallerError, PixrinseError
+from pixrinse.models.errors import CallerError
 from pixrinse.models.smoothing import find_smoother
-
-BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
 QueryOptions = Annotated[Options, Query()]
 
@@ -40,17 +36,7 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
     async def classify_batch(request: Request, options: QueryOptions) -> Batch:
         """Classify several `file` parts. A bad file gets its own error, and spoils no other."""
         images = await uploaded(request, options, pipeline.settings.max_batch_files)
-        window = asyncio.Semaphore(min(BATCH_WINDOW, pipeline.settings.queue_size))
-
-        async def one(index: int, data: bytes) -> Classification | Failure:
-            request_id = f"{request.state.request_id}-{index}"
-            try:
-                async with window:
-                    return await classification(pipeline, data, options, request_id)
-            except PixrinseError as error:
-                return Failure(error=Problem.of(error, request_id))
-
-        results = await asyncio.gather(*(one(index, data) for index, data in enumerate(images)))
+        results = await classifications(pipeline, images, options, request.state.request_id)
         return Batch(request_id=request.state.request_id, results=results)
 
     png = {"description": "The purified image.", "content": {"image/png": {}}}
