@@ -1,7 +1,5 @@
 """A gateway and a worker in one process."""
 
-import signal
-import sys
 import threading
 from contextlib import nullcontext
 
@@ -9,6 +7,7 @@ from pixrinse.app.gateway.server import Gateway, redis_dispatcher
 from pixrinse.workers.inference import warm_engine, work
 from pixrinse.workers.jobs.child import supervising
 from pixrinse.workers.jobs.evaluations import Evaluations
+from pixrinse.workers.lifecycle import on_stop_signal
 from pixrinse.workers.secrets import noise_secret
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.base import Dispatcher, Inbox
@@ -20,19 +19,21 @@ from pixrinse.workers.transports.wire import Keys
 def run_embedded(settings: Settings, host: str, port: int) -> None:
     """The gateway answers probes while the worker loads. When either ends, so does the other."""
     profile = settings.load_profile()
+    purifiers = settings.served_purifiers(profile)
     dispatcher: Dispatcher
     inbox: Inbox
     if settings.redis_url:
-        dispatcher, inbox = redis_dispatcher(settings, profile), RedisInbox(settings.redis_url, Keys(profile))
+        dispatcher = redis_dispatcher(settings, profile)
+        inbox = RedisInbox(settings.redis_url, Keys(profile), purifiers)
     else:
-        dispatcher = inbox = MemoryQueue(settings.queue_size, noise_secret(settings))
+        dispatcher = inbox = MemoryQueue(settings.queue_size, noise_secret(settings), purifiers)
     gateway = Gateway(settings, profile, dispatcher, host, port)
     stop, warm = threading.Event(), threading.Event()
     failures: list[Exception] = []
 
     def run_worker() -> None:
         try:
-            engine = warm_engine(settings, profile)
+            engine = warm_engine(settings, profile, purifiers)
             warm.set()
             work(engine, inbox, stop)
         except Exception as error:
@@ -40,7 +41,7 @@ def run_embedded(settings: Settings, host: str, port: int) -> None:
         gateway.stop()
 
     # uvicorn drains, then raises the signal again. By default that would end the process before the worker stops.
-    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    on_stop_signal(gateway.stop)
     worker = threading.Thread(target=run_worker, daemon=True)
     worker.start()
     try:

@@ -85,7 +85,7 @@ class Deployment(ExitStack):
     def __init__(self, folder, **settings):
         super().__init__()
         self.folder = folder
-        self.settings = {"home": folder / "home", "admin_token": "admin-token"} | settings
+        self.settings = {"home": folder / "home", "admin_token": "admin-token", "drain_s": 0} | settings
         self.processes = []
         self._numbers = itertools.count()
 

@@ -73,7 +73,7 @@ def start(request, tmp_path, profile):
             eventually(lambda: client.get("/readyz").is_success)
 
         def queued():
-            return stack.redis.xlen(Keys(profile).tasks) if settings.redis_url else len(dispatcher._waiting)
+            return stack.redis.xlen(Keys(profile).tasks["pix2pix"]) if settings.redis_url else len(dispatcher._waiting)
 
         def send(level):
             """In the background, returning once the image is in the queue."""
@@ -146,7 +146,7 @@ def test_work_past_its_deadline_is_answered_and_never_run(start):
 
 def test_a_worker_drops_expired_work_of_its_own_accord():
     engine = Puppet()
-    [reply] = run_batch(engine, [Task("id", "classify", "pix2pix", Sample(np.zeros((1, 1, 3), np.uint8), 0), 0)])
+    [[reply]] = run_batch(engine, [Task("id", "classify", "pix2pix", Sample(np.zeros((1, 1, 3), np.uint8), 0), 0)])
     assert (reply.outcome.code, engine.batches) == ("deadline_exceeded", [])
 
 

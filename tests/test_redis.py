@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from pixrinse.workers.messages import Worker
 from pixrinse.workers.transports.redis_inbox import MAX_DELIVERIES
-from pixrinse.workers.transports.wire import GROUP, Keys
+from pixrinse.workers.transports.wire import GROUP, Keys, pack_worker
 
 from services import ADMIN, CAT, CATS, eventually, problem
 
@@ -45,17 +46,18 @@ def test_a_worker_with_another_profile_does_not_count(deployment, distributed, p
 def test_a_dead_workers_task_is_adopted_until_it_has_killed_too_many(deployment, profile, deaths):
     deployment.start_redis()
     redis, keys = deployment.redis, Keys(profile)
-    redis.xgroup_create(keys.tasks, GROUP, "0", mkstream=True)
-    redis.zadd(keys.workers, {"doomed engine": float("inf")})
+    stream = keys.tasks["pix2pix"]
+    redis.xgroup_create(stream, GROUP, "0", mkstream=True)
+    redis.zadd(keys.workers, {pack_worker(Worker("doomed", "engine", {"pix2pix"})): float("inf")})
     client = deployment.client(deployment.start("gateway"))
     with ThreadPoolExecutor() as pool:
         answer = pool.submit(client.post, "/classify", content=CAT)
-        [[_, [(entry, _)]]] = redis.xreadgroup(GROUP, "doomed", {keys.tasks: ">"}, block=4000)
-        redis.xclaim(keys.tasks, GROUP, "doomed", 0, [entry], retrycount=deaths)
+        [[_, [(entry, _)]]] = redis.xreadgroup(GROUP, "doomed", {stream: ">"}, block=4000)
+        redis.xclaim(stream, GROUP, "doomed", 0, [entry], retrycount=deaths)
         redis.delete(keys.workers)
         worker = deployment.start("worker")
         if deaths < MAX_DELIVERIES:
             assert answer.result().json()["class_id"] in CATS
         else:
             problem(answer.result(), 500, "inference_failed")
-    assert (redis.xlen(keys.tasks), worker.stop(), redis.zcard(keys.workers)) == (0, 0, 0)
+    assert (redis.xlen(stream), worker.stop(), redis.zcard(keys.workers)) == (0, 0, 0)

@@ -102,7 +102,7 @@ def test_uploads_are_neither_kept_nor_logged(request, mode):
     assert set(deployment.folder.rglob("*")) == before
     assert not any("private-matter" in process.log.read_text() for process in deployment.processes)
     if mode == "distributed":
-        [stream] = deployment.redis.keys("*:tasks")
+        [stream] = deployment.redis.keys("*:tasks:pix2pix")
         assert eventually(lambda: not deployment.redis.keys("*:replies:*") and not deployment.redis.xlen(stream))
 
 

@@ -1,9 +1,43 @@
 """One log format, for every process."""
 
+import json
 import logging
+from datetime import UTC, datetime
+from typing import Any
+
+requests = logging.getLogger("pixrinse.requests")  # A line for each request at a gateway, and each batch at a worker.
 
 
-def configure_logging() -> None:
-    logging.basicConfig(format="%(asctime)s %(levelname)s %(message)s")
+class JsonLines(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        line = {
+            "time": datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds"),
+            "level": record.levelname.lower(),
+            "message": record.getMessage(),
+            **getattr(record, "fields", {}),
+        }
+        if record.exc_info:
+            line["exception"] = self.formatException(record.exc_info)
+        return json.dumps(line)
+
+
+class TextLines(logging.Formatter):
+    def formatMessage(self, record: logging.LogRecord) -> str:
+        pairs = (f"{name}={json.dumps(value)}" for name, value in getattr(record, "fields", {}).items())
+        return " ".join([self.formatTime(record), record.levelname, record.message, *pairs])
+
+
+def fields(**values: Any) -> dict[str, Any]:
+    """For a log call's `extra`."""
+    return {"fields": {name: value for name, value in values.items() if value is not None}}
+
+
+def configure_logging(log_format: str = "text", log_requests: bool | None = None) -> None:
+    as_json = log_format == "json"
+    handler = logging.StreamHandler()
+    handler.setFormatter(JsonLines() if as_json else TextLines())
+    logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(as_json)
     for name in ("pixrinse", "__main__"):
         logging.getLogger(name).setLevel(logging.INFO)
+    requests.setLevel(logging.INFO if (as_json if log_requests is None else log_requests) else logging.WARNING)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt, ValidationError, field_validator
+from pydantic import Field, IPvAnyNetwork, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pixrinse.models.errors import SetupError
@@ -28,6 +28,8 @@ class Settings(BaseSettings):
     secret: str | None = Field(None, repr=False)
     allow_anonymous: bool = False
     allowed_purifiers: CommaSeparated = []
+    trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
+    rate_limit: PositiveInt | None = None
 
     max_upload_mb: PositiveInt = 128
     max_dataset_mb: PositiveInt = 4096
@@ -36,12 +38,18 @@ class Settings(BaseSettings):
     queue_size: PositiveInt = 256
     timeout_s: PositiveFloat = 30
     upload_timeout_s: PositiveFloat = 120
+    drain_s: NonNegativeInt | None = None
+
+    log_format: Literal["text", "json"] = "text"
+    log_requests: bool | None = None
+    pulse_file: Path | None = None
 
     engine: Literal["auto", "openvino", "torch"] = "auto"
     precision: Literal["auto", "int8", "bf16", "fp32"] = "auto"
     threads: PositiveInt | None = None
+    worker_purifiers: CommaSeparated = []
 
-    @field_validator("api_keys", "allowed_purifiers", mode="before")
+    @field_validator("api_keys", "allowed_purifiers", "worker_purifiers", "trusted_proxies", mode="before")
     @classmethod
     def _split(cls, value: str | list[str]) -> list[str]:
         return value.replace(",", " ").split() if isinstance(value, str) else value
@@ -70,13 +78,20 @@ class Settings(BaseSettings):
 
     def load_profile(self) -> Profile:
         profile = Profile(self.profile)
-        if unknown := set(self.allowed_purifiers) - set(profile.manifest.purifiers):
-            raise SetupError(
-                "bad_setting",
-                f"PIXRINSE_ALLOWED_PURIFIERS names {', '.join(sorted(unknown))}, "
-                f"but the profile has only {', '.join(profile.manifest.purifiers)}.",
-            )
+        for setting, names in [("ALLOWED", self.allowed_purifiers), ("WORKER", self.worker_purifiers)]:
+            if unknown := set(names) - set(profile.manifest.purifiers):
+                raise SetupError(
+                    "bad_setting",
+                    f"PIXRINSE_{setting}_PURIFIERS names {', '.join(sorted(unknown))}, "
+                    f"but the profile has only {', '.join(profile.manifest.purifiers)}.",
+                )
         return profile
+
+    def served_purifiers(self, profile: Profile) -> list[str]:
+        """Those that a worker takes tasks for. One that needs a large download must be asked for."""
+        enabled = (profile.manifest.default_purifier, *self.allowed_purifiers)
+        purifiers = profile.manifest.purifiers
+        return self.worker_purifiers or [name for name in purifiers if name in enabled or not purifiers[name].on_demand]
 
 
 def read_settings() -> Settings:

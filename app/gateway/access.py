@@ -1,7 +1,9 @@
 """Who may do what."""
 
+import hashlib
 import hmac
 import ipaddress
+from dataclasses import dataclass
 from enum import Enum, auto
 
 from pixrinse.models.errors import CallerError, SetupError
@@ -18,22 +20,43 @@ class Role(Enum):
     ADMIN = auto()
 
 
+@dataclass(frozen=True)
+class Identity:
+    role: Role
+    name: str  # For logs, so it says nothing of the token.
+    digest: str = ""  # Of the token. It is the same on every gateway, whatever the order of its keys.
+
+
+STRANGER = Identity(Role.STRANGER, "anonymous")
+
+
 class Access:
     def __init__(self, admin_token: str, api_keys: list[str]) -> None:
-        self._roles = {key.encode(): Role.CALLER for key in api_keys} | {admin_token.encode(): Role.ADMIN}
+        tokens = [(admin_token, Role.ADMIN, "admin")]
+        tokens += [(key, Role.CALLER, f"key-{number}") for number, key in enumerate(api_keys, 1)]
+        self._known = [Identity(role, name, _digest(token.encode())) for token, role, name in tokens]
         self._open = not api_keys
 
-    def admit(self, path: str, authorization: bytes) -> Role:
-        """The caller's role, if it may use this path. Paths are closed unless they are listed as public."""
+    def identify(self, authorization: bytes) -> Identity:
+        """Digests are compared, and all of them, so the time taken gives away neither a token nor its length."""
         scheme, _, token = authorization.partition(b" ")
-        matches = [role for known, role in self._roles.items() if hmac.compare_digest(known, token.strip())]
-        role = matches[0] if matches and scheme.lower() == b"bearer" else Role.STRANGER
+        if scheme.lower() != b"bearer":
+            return STRANGER
+        digest = _digest(token.strip())
+        matches = [known for known in self._known if hmac.compare_digest(known.digest, digest)]
+        return matches[0] if matches else STRANGER
+
+    def admit(self, path: str, role: Role) -> None:
+        """Paths are closed unless they are listed as public."""
         if path.startswith("/admin") and role is not Role.ADMIN:
             code = "admin_required" if role is Role.CALLER else "unauthorized"
             raise CallerError(code, "This needs the admin token, as 'Authorization: Bearer TOKEN'.")
         if role is Role.STRANGER and not self._open and path not in PUBLIC and not path.startswith(ASSETS):
             raise CallerError("unauthorized", "This needs a valid API key, as 'Authorization: Bearer KEY'.")
-        return role
+
+
+def _digest(token: bytes) -> str:
+    return hashlib.sha256(token).hexdigest()
 
 
 def check_bind(host: str, settings: Settings) -> None:

@@ -1,83 +1,95 @@
-"""Authentication and limits, as ASGI middleware: FastAPI would read the whole upload before a dependency ran."""
+"""What every request passes, as ASGI middleware: FastAPI would read the whole upload before a dependency ran."""
 
-import asyncio
-import uuid
+import logging
+import os
+import re
+import time
+from collections.abc import Collection
+from typing import Any, cast
 
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from uvicorn.middleware.proxy_headers import ProxyHeadersMiddleware
 
-from pixrinse.app.gateway.access import Access
-from pixrinse.app.gateway.problems import Problem
-from pixrinse.models.errors import CallerError, PixrinseError
-from pixrinse.workers.messages import queue_full
-from pixrinse.workers.settings import Settings
+from pixrinse.app.gateway.access import PROBES, Access
+from pixrinse.app.gateway.intake import Intake, carries_images
+from pixrinse.app.gateway.pipeline import Pipeline
+from pixrinse.app.gateway.problems import problem_response
+from pixrinse.models.errors import PixrinseError
+from pixrinse.workers.logs import fields, requests
 
-MB = 2**20
-UPLOADS_IN_MEMORY = 4  # All bodies together may take this many times the limit for one.
+log = logging.getLogger(__name__)
+
+REQUEST_ID = re.compile(rb"[\w-]{8,64}")
+CALLER_LEFT = 499  # As nginx logs it.
+UNLOGGED = PROBES | {"/metrics"}
 
 
 class Gate:
-    def __init__(self, app: ASGIApp, access: Access, settings: Settings) -> None:
-        self.app = app
-        self.access = access
-        self.settings = settings
-        self.open_uploads = 0
-        self.bytes_held = 0
+    def __init__(self, app: ASGIApp, access: Access, pipeline: Pipeline, paths: Collection[str]) -> None:
+        self._app = app
+        self._access = access
+        self._pipeline = pipeline
+        self._paths = paths
+        self._intake = Intake(app, pipeline.settings, pipeline.dispatcher.room)
+        proxies = [str(network) for network in pipeline.settings.trusted_proxies]
+        self._forwarded: Any = ProxyHeadersMiddleware(cast(Any, self._serve), proxies)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await self.app(scope, receive, send)
-        request_id = uuid.uuid4().hex
+            return await self._app(scope, receive, send)
         state = scope.setdefault("state", {})
-        state["request_id"] = request_id
+        state["request_id"] = os.urandom(16).hex()
+        if _address(scope) not in self._forwarded.trusted_hosts:
+            return await self._serve(scope, receive, send)
+        if REQUEST_ID.fullmatch(theirs := dict(scope["headers"]).get(b"x-request-id", b"")):
+            state["request_id"] = theirs.decode()
+        await self._forwarded(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        state, headers, started, status = scope["state"], dict(scope["headers"]), time.perf_counter(), 0
 
         async def send_with_id(message: Message) -> None:
+            nonlocal status
             if message["type"] == "http.response.start":
-                message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                status = message["status"]
+                message["headers"] = [*message.get("headers", ()), (b"x-request-id", state["request_id"].encode())]
             await send(message)
 
-        headers = dict(scope["headers"])
+        identity = self._access.identify(headers.get(b"authorization", b""))
+        state["role"] = identity.role
         try:
-            state["role"] = self.access.admit(scope["path"], headers.get(b"authorization", b""))
+            self._access.admit(scope["path"], identity.role)
             if scope["method"] == "POST":
-                await self._upload(scope, receive, send_with_id, int(headers.get(b"content-length", 0)))
+                if carries_images(scope):
+                    self._pipeline.rate.admit(identity, _address(scope))
+                await self._intake(scope, receive, send_with_id, int(headers.get(b"content-length", 0)))
             else:  # Probes are never shed.
-                await self.app(scope, receive, send_with_id)
-        except PixrinseError as error:
-            await Problem.of(error, request_id).response()(scope, receive, send_with_id)
+                await self._app(scope, receive, send_with_id)
+        except Exception as error:
+            if not isinstance(error, PixrinseError):
+                log.exception("The gateway failed", extra=fields(request_id=state["request_id"]))
+            if not status:
+                await problem_response(error, scope)(scope, receive, send_with_id)
+        self._record(scope, identity.name, status or CALLER_LEFT, time.perf_counter() - started)
 
-    async def _upload(self, scope: Scope, receive: Receive, send: Send, declared: int) -> None:
-        # A dataset is larger than an image, has more time in proportion, and goes to disk. The admin is never shed.
-        is_image = not scope["path"].startswith("/admin")
-        limit_mb = self.settings.max_dataset_mb if scope["path"] == "/admin/datasets" else self.settings.max_upload_mb
-        seconds = self.settings.upload_timeout_s * max(1, limit_mb / self.settings.max_upload_mb)
-        _check_size(declared, limit_mb)
-        if is_image and self.open_uploads >= self.settings.queue_size:
-            raise queue_full()
-        deadline = asyncio.get_running_loop().time() + seconds
-        received = 0
-
-        async def receive_within_limits() -> Message:
-            nonlocal received
-            try:
-                async with asyncio.timeout_at(deadline):
-                    message = await receive()
-            except TimeoutError:
-                raise CallerError("upload_timeout", "The upload took too long to arrive.") from None
-            received += (size := len(message.get("body", b"")))
-            self.bytes_held += is_image * size
-            _check_size(received, limit_mb)
-            if is_image and self.bytes_held > UPLOADS_IN_MEMORY * limit_mb * MB:
-                raise queue_full()
-            return message
-
-        self.open_uploads += is_image
-        try:
-            await self.app(scope, receive_within_limits, send)
-        finally:
-            self.open_uploads -= is_image
-            self.bytes_held -= is_image * received
+    def _record(self, scope: Scope, caller: str, status: int, seconds: float) -> None:
+        """Only the route's own pattern is kept. A path or a query is the caller's text, and may hold anything."""
+        path, code = scope["path"], scope["state"].get("code")
+        route = path if path in self._paths else getattr(scope.get("route"), "path", "other")
+        self._pipeline.metrics.answered(route, status, code, seconds)
+        if requests.isEnabledFor(logging.INFO) and path not in UNLOGGED:
+            about = fields(
+                request_id=scope["state"]["request_id"],
+                method=scope["method"],
+                route=route,
+                status=status,
+                code=code,
+                ms=round(seconds * 1000, 2),
+                caller=caller,
+                client=_address(scope),
+            )
+            requests.info("request", extra=about)
 
 
-def _check_size(size: int, limit_mb: int) -> None:
-    if size > limit_mb * MB:
-        raise CallerError("upload_too_large", f"The upload is over the limit of {limit_mb} MB.")
+def _address(scope: Scope) -> str:
+    return str(scope["client"][0])[:64] if scope.get("client") else "unknown"

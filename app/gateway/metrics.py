@@ -1,14 +1,67 @@
-"""What a gateway tells Prometheus."""
+"""What a gateway tells Prometheus. Workers report through their replies, so only gateways are scraped."""
 
-from prometheus_client import CollectorRegistry, Counter
+from collections.abc import Iterator
+from functools import cache
+
+from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client.core import GaugeMetricFamily
+from prometheus_client.registry import Collector
+
+from pixrinse.workers.messages import Reply
+from pixrinse.workers.transports.base import Dispatcher
+
+SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
+SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
 
 
-class Metrics:
-    def __init__(self) -> None:
-        self.registry = CollectorRegistry()
-        self._detections = Counter(
-            "pixrinse_detections", "Images checked with detect=true.", ["suspicious"], registry=self.registry
-        )
+class Metrics(Collector):
+    def __init__(self, dispatcher: Dispatcher, purifiers: list[str]) -> None:
+        self._dispatcher = dispatcher
+        self._purifiers = purifiers
+        self.registry = registry = CollectorRegistry()
+        registry.register(self)
+        ProcessCollector(registry=registry)
+
+        def counter(name: str, meaning: str, *labels: str) -> Counter:
+            return Counter(name, meaning, labels, "pixrinse", registry=registry)
+
+        def histogram(name: str, meaning: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(name, meaning, labels, "pixrinse", registry=registry, buckets=buckets)
+
+        # Finding a series by its labels costs more than adding to it.
+        self._requests = cache(counter("requests", "Requests that ended.", "route", "status").labels)
+        self._refusals = cache(counter("refusals", "Requests that got a problem document.", "code").labels)
+        self._latency = cache(histogram("request_seconds", "Of requests that succeeded.", SECONDS, "route").labels)
+        stages = histogram("stage_seconds", "An image's time in each stage.", SECONDS, "stage")
+        self._decode, self._queue, self._inference = map(stages.labels, ("decode", "queue", "inference"))
+        self._batch_size = histogram("batch_size", "For each image, the size of the batch that it ran in.", SIZES)
+        detections = counter("detections", "Images checked with detect=true.", "suspicious")
+        self._detections = {True: detections.labels("true"), False: detections.labels("false")}
+
+    def answered(self, route: str, status: int, code: str | None, seconds: float) -> None:
+        self._requests(route, int(status)).inc()
+        if code:
+            self._refusals(code).inc()
+        elif status < 400:
+            self._latency(route).observe(seconds)
+
+    def decoded(self, seconds: float) -> None:
+        self._decode.observe(seconds)
+
+    def ran(self, reply: Reply, seconds: float) -> None:
+        self._inference.observe(inference := reply.inference_ms / 1000)
+        self._queue.observe(max(0, seconds - inference))
+        self._batch_size.observe(reply.batch_size)
 
     def detected(self, suspicious: bool) -> None:
-        self._detections.labels("true" if suspicious else "false").inc()
+        self._detections[bool(suspicious)].inc()
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        """These are of the whole deployment, so every gateway gives the same values."""
+        depths = self._dispatcher.depths()
+        depth = GaugeMetricFamily("pixrinse_queue_depth", "Images queued or running.", labels=["purifier"])
+        workers = GaugeMetricFamily("pixrinse_workers", "Live, warm workers.", labels=["purifier"])
+        for name in self._purifiers:
+            depth.add_metric([name], depths.get(name, 0))
+            workers.add_metric([name], self._dispatcher.serving(name))
+        yield from (depth, workers)

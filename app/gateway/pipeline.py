@@ -1,20 +1,20 @@
 """One image's way through the gateway: decode, seed, queue, answer."""
 
-import asyncio
+import itertools
+import secrets
 import time
-from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from pixrinse.app.gateway.access import Role
+from pixrinse.app.gateway.codecs import Codecs
 from pixrinse.app.gateway.metrics import Metrics
+from pixrinse.app.gateway.rate import RateLimit
 from pixrinse.app.gateway.schemas import Options, Timing
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.errors import CallerError, ServiceError
-from pixrinse.models.hardware import cores
+from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
 from pixrinse.models.images import decode
 from pixrinse.models.noise import noise_seed
 from pixrinse.models.profile import Profile
@@ -22,16 +22,24 @@ from pixrinse.workers.messages import Operation, Task
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.base import Dispatcher
 
-Result = TypeVar("Result")
-
 
 class Pipeline:
     def __init__(self, settings: Settings, profile: Profile, dispatcher: Dispatcher) -> None:
         self.settings = settings
         self.profile = profile
         self.dispatcher = dispatcher
-        self.metrics = Metrics()
-        self._codecs = ThreadPoolExecutor(cores() + 1, "codec")  # One spare, so that a huge image blocks nobody.
+        self.metrics = Metrics(dispatcher, list(profile.manifest.purifiers))
+        self.rate = RateLimit(settings.rate_limit, dispatcher)
+        self.codecs = Codecs()
+        self.in_codec = self.codecs.run
+        self.task_numbers = itertools.count(secrets.randbits(62))
+        self.draining = False
+
+    def check_ready(self) -> None:
+        """For readiness probes. A draining gateway fails them, and goes on answering everything else."""
+        if self.draining:
+            raise ServiceError("draining", "This gateway is shutting down.")
+        self.dispatcher.check_ready(self.profile.manifest.default_purifier)
 
     def check(self, options: Options, role: Role, default: str | None = None) -> str:
         """Refuse what can be refused before the upload is read, or give the purifier's name.
@@ -47,14 +55,11 @@ class Pipeline:
                 raise CallerError("admin_required", f"The purifier '{purifier}' needs the admin token.")
             if options.seed is not None or options.strength is not None:
                 raise CallerError("admin_required", "Setting the seed or the strength needs the admin token.")
-        self.dispatcher.check_ready()
+        self.dispatcher.check_ready(purifier)
         return purifier
 
     def purifier(self, options: Options) -> str:
         return options.purifier or self.profile.manifest.default_purifier
-
-    async def in_codec(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._codecs, function, *arguments)
 
     def sample(self, data: bytes, options: Options) -> Sample:
         pixels = decode(data, self.profile.manifest.input)
@@ -73,24 +78,27 @@ class Call:
     started: float
     decoded: float = field(default_factory=time.monotonic)
     inference_ms: float = 0
-    tasks: int = 0
 
     @classmethod
     async def decode(cls, pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> Self:
+        await pipeline.rate.charge()
         started = time.monotonic()
-        sample = await pipeline.in_codec(pipeline.sample, data, options)
+        sample = await pipeline.codecs.decode(lambda image: pipeline.sample(image, options), data)
+        pipeline.metrics.decoded(time.monotonic() - started)
         return cls(pipeline, request_id, pipeline.purifier(options), sample, started)
 
     async def run(
         self, operation: Operation, purifier: str | None = None, sample: Sample | None = None
     ) -> NDArray[Any]:
-        task_id = f"{self.request_id}.{self.tasks}" if self.tasks else self.request_id
-        self.tasks += 1
-        deadline = time.monotonic() + self.pipeline.settings.timeout_s
+        pipeline, queued = self.pipeline, time.monotonic()
+        if purifier and purifier != self.purifier:
+            pipeline.dispatcher.check_ready(purifier)
+        task_id, deadline = f"{self.request_id}.{next(pipeline.task_numbers):x}", queued + pipeline.settings.timeout_s
         task = Task(task_id, operation, purifier or self.purifier, sample or self.sample, deadline)
-        reply = await self.pipeline.dispatcher.submit(task)
-        if isinstance(reply.outcome, ServiceError):
+        reply = await pipeline.dispatcher.submit(task)
+        if isinstance(reply.outcome, PixrinseError):
             raise reply.outcome
+        pipeline.metrics.ran(reply, time.monotonic() - queued)
         self.inference_ms += reply.inference_ms
         return reply.outcome
 

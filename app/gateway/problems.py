@@ -1,6 +1,6 @@
 """Every error, as an RFC 9457 problem document."""
 
-from collections.abc import Mapping
+import json
 from http import HTTPStatus
 from typing import Any
 
@@ -9,8 +9,10 @@ from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
+from starlette.types import Scope
 
 from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
+from pixrinse.workers.store import StoreFull, is_full
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -30,9 +32,14 @@ STATUSES = {
     "too_many_pixels": 413,
     "unsupported_format": 415,
     "overloaded": 429,
+    "rate_limited": 429,
     "not_ready": 503,
+    "draining": 503,
+    "purifier_not_loaded": 503,
+    "store_unavailable": 503,
     "queue_unavailable": 503,
     "deadline_exceeded": 504,
+    "store_full": 507,
 }
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
 
@@ -50,9 +57,6 @@ class Problem(BaseModel):
         status = HTTPStatus(STATUSES.get(error.code, 422 if isinstance(error, CallerError) else 500))
         return cls(title=status.phrase, status=status, code=error.code, detail=error.message, request_id=request_id)
 
-    def response(self, headers: Mapping[str, str] | None = None) -> Response:
-        return Response(self.model_dump_json(), self.status, headers or HEADERS.get(self.status), MEDIA_TYPE)
-
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
     statuses: {"description": description, "content": {MEDIA_TYPE: {"schema": Problem.model_json_schema()}}}
@@ -61,12 +65,22 @@ DOCUMENTED: dict[int | str, dict[str, Any]] = {
 
 
 def install_handlers(app: FastAPI) -> None:
-    for kind in (PixrinseError, RequestValidationError, HTTPException, ClientDisconnect, Exception):
+    """The gate answers for any other exception."""
+    for kind in (PixrinseError, RequestValidationError, HTTPException, ClientDisconnect):
         app.add_exception_handler(kind, _handle)
 
 
+def problem_response(error: Exception, scope: Scope) -> Response:
+    problem = Problem.of(_named(error), scope["state"]["request_id"])
+    scope["state"]["code"] = problem.code
+    body = problem.model_dump_json()
+    if scope["path"].startswith("/v2"):  # KServe clients read `error`.
+        body = json.dumps(problem.model_dump() | {"error": problem.detail})
+    return Response(body, problem.status, getattr(error, "headers", None) or HEADERS.get(problem.status), MEDIA_TYPE)
+
+
 async def _handle(request: Request, error: Exception) -> Response:
-    return Problem.of(_named(error), request.state.request_id).response(getattr(error, "headers", None))
+    return problem_response(error, request.scope)
 
 
 def _named(error: Exception) -> PixrinseError:
@@ -81,4 +95,6 @@ def _named(error: Exception) -> PixrinseError:
             return CallerError(code, error.detail)
         case ClientDisconnect():
             return CallerError("bad_request", "The upload was broken off.")
+        case OSError() if is_full(error):
+            return StoreFull("The gateway's temporary folder is full.")
     return ServiceError("internal_error", "The gateway failed. Its log says why.")

@@ -1,8 +1,10 @@
 """Puts the gateway together."""
 
 import logging
+import signal
 import socket
 from importlib.metadata import version
+from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
@@ -14,6 +16,7 @@ from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
 from pixrinse.app.gateway.routers import routers
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
+from pixrinse.workers.lifecycle import on_stop_signal
 from pixrinse.workers.secrets import admin_token, noise_secret
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.base import Dispatcher
@@ -23,6 +26,7 @@ from pixrinse.workers.transports.wire import Keys
 log = logging.getLogger(__name__)
 
 KEEP_ALIVE_S = 75  # Longer than a load balancer's usual 60, or it would reuse a closing connection and give a 502.
+DRAIN_S = 5  # For a load balancer to see that readiness has failed.
 
 
 def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> FastAPI:
@@ -35,9 +39,10 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    for router in routers(Pipeline(settings, profile, dispatcher)):
+    pipeline = app.state.pipeline = Pipeline(settings, profile, dispatcher)
+    for router in routers(pipeline):
         app.include_router(router)
-    app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), settings)
+    app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), pipeline, app.openapi()["paths"])
     install_handlers(app)
     # The gate checks tokens. This only tells OpenAPI that there is one to send.
     app.openapi()["security"] = [{"bearer": []}, {}]
@@ -48,6 +53,28 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
 def redis_dispatcher(settings: Settings, profile: Profile) -> RedisDispatcher:
     url, secret = settings.require_redis(), noise_secret(settings)
     return RedisDispatcher(url, Keys(profile), settings.queue_size, secret, share_secret=not settings.secret)
+
+
+def run_gateway(settings: Settings, host: str, port: int) -> None:
+    profile = settings.load_profile()
+    gateway = Gateway(settings, profile, redis_dispatcher(settings, profile), host, port)
+    on_stop_signal(gateway.stop)  # uvicorn drains, then raises the signal again.
+    gateway.run()
+
+
+class DrainingServer(uvicorn.Server):
+    """After SIGTERM it fails readiness, but serves on for a while. Ctrl-C waits only for the requests in hand."""
+
+    def __init__(self, config: uvicorn.Config, pipeline: Pipeline, drain_s: int) -> None:
+        super().__init__(config)
+        self._pipeline = pipeline
+        self._drain_s = drain_s
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._pipeline.draining = True
+        if sig == signal.SIGTERM:
+            self.config.timeout_lame_duck = self._drain_s
+        super().handle_exit(sig, frame)
 
 
 class Gateway:
@@ -61,15 +88,17 @@ class Gateway:
         except OSError as error:
             raise SetupError("bad_bind", f"Cannot listen on {host}, port {port}: {error.strerror}") from error
         config = uvicorn.Config(
-            create_app(settings, profile, dispatcher),
+            app := create_app(settings, profile, dispatcher),
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=round(settings.timeout_s) + 1,
             log_config=None,
             access_log=False,
             server_header=False,
+            proxy_headers=False,  # The gate reads them.
             ws="none",
         )
-        self._server = uvicorn.Server(config)
+        drain_s = (DRAIN_S if settings.redis_url else 0) if settings.drain_s is None else settings.drain_s
+        self._server = DrainingServer(config, app.state.pipeline, drain_s)
         self.url = f"http://{f'[{host}]' if ipv6 else host}:{self._socket.getsockname()[1]}"
         log.info("Listening on %s", self.url)
 

@@ -1,9 +1,12 @@
 """The probes, and what is deployed."""
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Response
+from fastapi.responses import PlainTextResponse
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, Field
 
 from pixrinse.app.gateway.pipeline import Pipeline
+from pixrinse.workers.messages import DeadLetter
 
 
 class Health(BaseModel):
@@ -28,9 +31,19 @@ def status_routes(pipeline: Pipeline) -> APIRouter:
 
     @router.get("/readyz")
     async def readyz() -> Health:
-        """200 only while a warm worker can answer."""
-        pipeline.dispatcher.check_ready()
+        """200 only while a warm worker can answer, and the gateway is not shutting down."""
+        pipeline.check_ready()
         return Health(status="ready")
+
+    @router.get("/metrics", response_class=PlainTextResponse)
+    async def metrics() -> Response:
+        """This gateway's, for Prometheus."""
+        return Response(generate_latest(pipeline.metrics.registry), media_type=CONTENT_TYPE_LATEST)
+
+    @router.get("/admin/dead-letters")
+    async def dead_letters() -> list[DeadLetter]:
+        """The latest requests that were given up because they kept killing workers, newest first."""
+        return await pipeline.dispatcher.dead_letters()
 
     @router.get("/admin/status")
     async def status() -> Status:

@@ -2,62 +2,70 @@
 
 import logging
 import os
-import signal
 import subprocess
 import sys
 import threading
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from pixrinse.models.errors import PixrinseError
 from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.jobs.priority import yield_to_serving
+from pixrinse.workers.lifecycle import on_stop_signal, repeating
 from pixrinse.workers.logs import configure_logging
 from pixrinse.workers.secrets import noise_secret
 from pixrinse.workers.settings import read_settings
+from pixrinse.workers.store import StoreFull, StoreUnavailable
 
 log = logging.getLogger(__name__)
+
+RETRY_S = 5  # After a failure, so that a lasting one does not keep a core busy with restarts.
 
 
 @contextmanager
 def supervising(evaluations: Evaluations) -> Iterator[None]:
     """Keeps a child running while any job is pending, those of an earlier start included."""
-    stop = threading.Event()
+    child: subprocess.Popen[bytes] | None = None
+    not_before = 0.0
 
     def supervise() -> None:
-        child = None
-        while not stop.wait(0.5):
-            try:
-                if (child is None or child.poll() is not None) and evaluations.pending():
-                    child = subprocess.Popen([sys.executable, "-P", "-m", __name__, str(os.getpid())])
-            except Exception:
-                log.exception("Could not start the pending evaluations")
-                stop.wait(10)
+        nonlocal child, not_before
+        if child and child.poll() is not None:
+            child, not_before = None, time.monotonic() + RETRY_S * bool(child.returncode)
+        try:
+            if not child and time.monotonic() >= not_before and evaluations.pending():
+                child = subprocess.Popen([sys.executable, "-P", "-m", __name__, str(os.getpid())])
+        except Exception as error:
+            log.error("Could not start the evaluations: %s", error, exc_info=not isinstance(error, PixrinseError))
+            not_before = time.monotonic() + RETRY_S
+
+    try:
+        with repeating(supervise, 0.5):
+            yield
+    finally:
         if child:
             child.terminate()
 
-    thread = threading.Thread(target=supervise, daemon=True)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
-
 
 def main(parent: int) -> None:
-    configure_logging()
+    settings = read_settings()
+    configure_logging(settings.log_format, settings.log_requests)
     yield_to_serving()
     from pixrinse.workers.jobs.runner import Runner  # Torch's threads must start after the priority has dropped.
 
     stop = threading.Event()
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, lambda *_: stop.set())
-    settings = read_settings()
+    on_stop_signal(stop.set)
     evaluations, secret = Evaluations(settings.store()), noise_secret(settings)
     runner = Runner(settings, evaluations, lambda: stop.is_set() or os.getppid() != parent)
-    while not runner.stopping() and (jobs := evaluations.pending()):
-        for job in jobs:  # In turn, so that a small job need not wait for a large one.
-            runner.run(job, job.missing()[0], secret)
+    while not runner.stopping():
+        try:
+            if not (jobs := evaluations.pending()):
+                return
+            for job in jobs:  # In turn, so that a small job need not wait for a large one.
+                runner.run(job, job.missing()[0], secret)
+        except (StoreFull, StoreUnavailable):  # The store has logged it.
+            stop.wait(RETRY_S)
 
 
 if __name__ == "__main__":

@@ -24,12 +24,9 @@ class Datasets:
             dataset = import_dataset(source, profile, pixels)
             pixels.seek(0)
             dataset_id = new_id()
-            try:
+            with self._store.all_or_none(f"datasets/{dataset_id}"):
                 self._store.write(f"datasets/{dataset_id}/pixels.bin", pixels)
                 self._store.write(f"datasets/{dataset_id}/dataset.json", dataset.model_dump_json().encode())
-            except BaseException:
-                self._store.remove(f"datasets/{dataset_id}")
-                raise
         return dataset_id, dataset
 
     def get(self, dataset_id: str) -> Dataset:

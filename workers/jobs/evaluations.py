@@ -18,7 +18,7 @@ from pixrinse.models.images import Pixels
 from pixrinse.models.profile import Profile
 from pixrinse.workers.jobs.datasets import Datasets
 from pixrinse.workers.jobs.ids import new_id, now, read_record
-from pixrinse.workers.store import Store
+from pixrinse.workers.store import FULL, Store, StoreFull
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
 
@@ -81,7 +81,12 @@ class Job:
 
     def end(self, mark: str, content: bytes = b"") -> None:
         if self.active:
-            self.write(mark, content)
+            try:
+                self.write(mark, content)
+            except StoreFull:
+                if mark != "error":
+                    raise
+                self.write(mark, b"")  # A full disk still takes an empty file.
         self._store.remove(f"pending/{self.id}")
 
     def delete(self) -> None:
@@ -130,7 +135,7 @@ class Job:
             status=state,
             progress=round(share, 4),
             eta_seconds=eta,
-            error=self.read("error").decode() if state == "failed" else None,
+            error=(self.read("error").decode() or FULL) if state == "failed" else None,
             spec=self.record.spec,
         )
 
@@ -166,8 +171,10 @@ class Evaluations:
             size=dataset.input.size,
             deployment=deployment_check(evaluation_id, profile, secret),
         )
-        self._store.write(f"pending/{evaluation_id}", b"")
-        self._store.write(f"evaluations/{evaluation_id}/evaluation.json", record.model_dump_json().encode())
+        pending, folder = f"pending/{evaluation_id}", f"evaluations/{evaluation_id}"
+        with self._store.all_or_none(pending, folder):
+            self._store.write(pending, b"")
+            self._store.write(f"{folder}/evaluation.json", record.model_dump_json().encode())
         return self.get(evaluation_id)
 
     def get(self, evaluation_id: str) -> Job:

@@ -5,7 +5,6 @@ after a worker dies or Redis loses its data. A short lease keeps two workers off
 """
 
 import logging
-import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -16,11 +15,14 @@ import rq
 from redis import Redis, RedisError
 from rq.serializers import JSONSerializer
 
+from pixrinse.models.engines.base import DeviceError
 from pixrinse.models.errors import CallerError
 from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.jobs.runner import Runner
+from pixrinse.workers.lifecycle import Pulse, on_stop_signal, repeating
 from pixrinse.workers.secrets import noise_secret
 from pixrinse.workers.settings import Settings
+from pixrinse.workers.store import StoreFull, StoreUnavailable
 from pixrinse.workers.transports.wire import SECRET_KEY
 
 log = logging.getLogger(__name__)
@@ -28,6 +30,8 @@ log = logging.getLogger(__name__)
 QUEUE = "pixrinse-evaluations"
 REFILL = 16  # Few, so that a new evaluation soon gets its turn.
 LEASE_S = 10
+RETRY_S = 2
+OUTAGES = (RedisError, StoreFull, StoreUnavailable)
 
 
 class JobWorker:
@@ -37,21 +41,37 @@ class JobWorker:
         self._redis: Any = Redis.from_url(settings.require_redis())
         self._queue = rq.Queue(QUEUE, self._redis, serializer=JSONSerializer)
         self._evaluations = Evaluations(settings.store())
-        self._runner = Runner(settings, self._evaluations, self.stop.is_set)
+        self._runner = Runner(settings, self._evaluations, self._stopping)
+        self._pulse = Pulse(settings.pulse_file)
+        self._fatal: DeviceError | None = None
 
     def run(self) -> None:
         log.info("Ready for evaluations")
-        while not self.stop.is_set():
-            for number in (signal.SIGINT, signal.SIGTERM):  # RQ replaces the handlers each time that it works.
-                signal.signal(number, lambda *_: self.stop.set())
-            try:
+        on_stop_signal(self.stop.set)
+        while not self._stopping():
+            with self._outlasting_outages():
                 if self._queue.count or self._refill():
                     self._rq_worker().work(burst=True, logging_level="WARNING")
                 else:
                     self.stop.wait(0.5)
-            except (RedisError, OSError) as error:
-                log.warning("Redis or the store failed, and will be tried again: %s", error)
-                self.stop.wait(3)
+        if self._fatal:
+            raise self._fatal
+
+    def _stopping(self) -> bool:
+        """A running shard asks this too, so the pulse goes on through it."""
+        self._pulse()
+        return self.stop.is_set()
+
+    @contextmanager
+    def _outlasting_outages(self) -> Iterator[None]:
+        try:
+            yield
+        except OUTAGES as error:
+            log.warning("Redis or the store failed, and will be tried again: %s", error)
+            self.stop.wait(RETRY_S)
+        except DeviceError as error:
+            self._fatal = error
+            self.stop.set()
 
     def _refill(self) -> bool:
         jobs = self._evaluations.pending()
@@ -81,20 +101,15 @@ class JobWorker:
         if not self._redis.set(key, 1, nx=True, ex=LEASE_S):
             yield False
             return
-        done = threading.Event()
 
         def renew() -> None:
-            while not done.wait(LEASE_S / 5):
-                with suppress(RedisError):
-                    self._redis.set(key, 1, ex=LEASE_S)
+            with suppress(RedisError):
+                self._redis.set(key, 1, ex=LEASE_S)
 
-        thread = threading.Thread(target=renew, daemon=True)
-        thread.start()
         try:
-            yield True
+            with repeating(renew, LEASE_S / 5):
+                yield True
         finally:
-            done.set()
-            thread.join()
             self._redis.delete(key)
 
     def _rq_worker(self) -> rq.SimpleWorker:
@@ -103,11 +118,15 @@ class JobWorker:
 
         class Shard(rq.job.Job):
             def perform(self) -> None:  # No function that Redis names is ever imported.
-                owner._run_shard(*self.args)
+                with owner._outlasting_outages():
+                    owner._run_shard(*self.args)
 
         class Worker(rq.SimpleWorker):
-            def handle_warm_shutdown_request(self) -> None:
-                owner.stop.set()
+            def _install_signal_handlers(self) -> None:  # The owner's stay.
+                pass
+
+            def dequeue_job_and_maintain_ttl(self, *arguments: Any, **options: Any) -> Any:
+                return None if owner._stopping() else super().dequeue_job_and_maintain_ttl(*arguments, **options)
 
             def subscribe(self) -> None:  # RQ's command channel is unused, and closing it can stall for a minute.
                 pass

@@ -1,7 +1,10 @@
-"""The gateway's end of a Redis stream."""
+"""The gateway's end of the Redis streams."""
 
 import asyncio
+import hashlib
 import logging
+import math
+import time
 import uuid
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
@@ -11,17 +14,16 @@ from redis import RedisError
 from redis.asyncio import BlockingConnectionPool, Redis
 
 from pixrinse.models.errors import ServiceError
-from pixrinse.workers.messages import Reply, Task, queue_full
+from pixrinse.workers.messages import DeadLetter, Task, queue_full
+from pixrinse.workers.transports import scripts
 from pixrinse.workers.transports.base import Dispatcher
-from pixrinse.workers.transports.wire import SECRET_KEY, Keys, pack_task, unpack_reply
+from pixrinse.workers.transports.wire import RATE_PREFIX, SECRET_KEY, Keys, pack_task, unpack_reply, unpack_worker
 
 log = logging.getLogger(__name__)
 
-# MAXLEN would drop work that was already accepted, so the length is checked first.
-ADMIT = """
-if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[1]) then return false end
-return redis.call('XADD', KEYS[1], '*', 'task', ARGV[2])
-"""
+GATEWAY_LAPSE_S = 10
+CROWDED_S = 10
+WARN_EVERY_S = 30
 
 
 def _unavailable() -> ServiceError:
@@ -31,75 +33,116 @@ def _unavailable() -> ServiceError:
 class RedisDispatcher(Dispatcher):
     def __init__(self, url: str, keys: Keys, size: int, secret: str, *, share_secret: bool) -> None:
         """With `share_secret`, the first gateway's secret becomes every gateway's, so that their answers agree."""
-        super().__init__(secret)
+        super().__init__(size, secret)
         self._redis: Any = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=32))
-        self._admit = self._redis.register_script(ADMIT)
+        self._admit, self._count, self._survey = map(
+            self._redis.register_script, (scripts.ADMIT, scripts.COUNT, scripts.SURVEY)
+        )
         self._keys = keys
-        self._size = size
         self._share_secret = share_secret
-        self._replies = f"{keys.prefix}:replies:{uuid.uuid4().hex}"
-        self._workers: dict[str, str] = {}
+        name = uuid.uuid4().hex
+        self._replies = f"{keys.prefix}:replies:{name}"
+        self._member = f"{name} {'shared' if share_secret else hashlib.sha256(secret.encode()).hexdigest()[:6]}"
+        self._gateways = 1
+        self._depths: dict[str, int] = {}
+        self._crowded_until = 0.0
+        self._warned: dict[str, float] = {}
         self._reachable = True
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
         with suppress(RedisError):  # Adopt the shared secret before the first request, if Redis is up.
-            await self._watch_workers()
-        loops = [asyncio.create_task(self._repeat(step)) for step in (self._read_replies, self._watch_workers)]
+            await self._look_around()
+        loops = [
+            asyncio.create_task(self._repeat(step, pause))
+            for step, pause in [(self._read_replies, 0), (self._look_around, 0.25)]
+        ]
         yield
         for loop in loops:
             loop.cancel()
         await asyncio.wait(loops)
+        with suppress(RedisError):
+            await self._redis.zrem(self._keys.gateways, self._member)
         await self._redis.aclose()
 
-    def workers(self) -> dict[str, str]:
-        return self._workers
+    def depths(self) -> dict[str, int]:
+        return self._depths
+
+    def room(self) -> int:
+        """Once the shared queue has filled, only a fair share: the rest would be read and decoded, then refused."""
+        return math.ceil(self._size / self._gateways) if time.monotonic() < self._crowded_until else self._size
 
     def agreed_secret(self) -> str:
         if not self._reachable:
             raise _unavailable()
         return self.secret
 
-    def check_ready(self) -> None:
+    def check_ready(self, purifier: str | None = None) -> None:
         self.agreed_secret()
-        super().check_ready()
+        super().check_ready(purifier)
+
+    async def count(self, name: str, window_s: int) -> tuple[int, float]:
+        count, left_ms = await self._ask(self._count([RATE_PREFIX + name], [window_s]))
+        return count, left_ms / 1000
+
+    async def dead_letters(self) -> list[DeadLetter]:
+        letters = await self._ask(self._redis.lrange(self._keys.dead_letters, 0, -1))
+        return [DeadLetter.model_validate_json(letter) for letter in letters]
 
     async def _enqueue(self, task: Task) -> str:
-        try:
-            entry: bytes | None = await self._admit([self._keys.tasks], [self._size, pack_task(task, self._replies)])
-        except RedisError as error:
-            raise _unavailable() from error
+        stream = self._keys.tasks[task.purifier]
+        entry: bytes | None = await self._ask(self._admit([stream], [self._size, pack_task(task, self._replies)]))
         if not entry:
+            self._crowded_until = time.monotonic() + CROWDED_S
             raise queue_full()
         return entry.decode()
 
-    async def _withdraw(self, receipt: str) -> None:
+    async def _withdraw(self, task: Task, receipt: str) -> None:
         with suppress(RedisError):  # Workers drop an expired task anyway.
-            await self._redis.xdel(self._keys.tasks, receipt)
+            await self._redis.xdel(self._keys.tasks[task.purifier], receipt)
+
+    async def _ask(self, command: Awaitable[Any]) -> Any:
+        try:
+            return await command
+        except RedisError as error:
+            self._warn("Redis refused a command: %s", error)
+            raise _unavailable() from error
 
     async def _read_replies(self) -> None:
         if popped := await self._redis.blmpop(1, 1, self._replies, direction="LEFT", count=256):
             for data in popped[1]:
                 self._deliver(unpack_reply(data))
 
-    async def _watch_workers(self) -> None:
-        if self._share_secret and (theirs := await self._redis.set(SECRET_KEY, self.secret, nx=True, get=True)):
-            self.secret = theirs.decode()
-        seconds, _ = await self._redis.time()
-        members = await self._redis.zrangebyscore(self._keys.workers, seconds, "+inf")
-        self._workers = dict(member.decode().split(" ", 1) for member in members)
+    async def _look_around(self) -> None:
+        keys = self._keys
+        forgotten, secret, gateways, workers, depths = await self._survey(
+            [keys.gateways, keys.workers, SECRET_KEY, *keys.tasks.values()],
+            [self._member, GATEWAY_LAPSE_S, self.secret if self._share_secret else ""],
+        )
+        if forgotten:  # Redis has lost its data, and so the queued tasks.
+            self._fail_all(_unavailable)
+        if len({member.split()[1] for member in gateways}) > 1:
+            self._warn("Gateways differ in PIXRINSE_SECRET, so one image can get two answers. Give them the same.")
+        self.secret = secret.decode() or self.secret
+        self._gateways = len(gateways)
+        self._depths = dict(zip(keys.tasks, depths, strict=True))
+        self._roster = [unpack_worker(member) for member in workers]
         self._reachable = True
-        await asyncio.sleep(0.25)
 
-    async def _repeat(self, step: Callable[[], Awaitable[None]]) -> None:
+    async def _repeat(self, step: Callable[[], Awaitable[None]], pause: float) -> None:
         this = asyncio.current_task()
         while this and not this.cancelling():
             try:
                 await step()
+                if pause:
+                    await asyncio.sleep(pause)
             except RedisError as error:
-                if self._reachable:
-                    log.warning("Redis failed, and will be tried again. Version 7 or later is needed. %s", error)
-                self._reachable, self._workers = False, {}
-                for task_id in self._waiting:
-                    self._deliver(Reply(task_id, _unavailable()))
+                self._warn("Redis failed, and will be tried again. Version 7 or later is needed. %s", error)
+                self._reachable, self._roster, self._depths = False, [], {}
+                self._fail_all(_unavailable)
                 await asyncio.sleep(0.5)
+
+    def _warn(self, message: str, *arguments: object) -> None:
+        if (now := time.monotonic()) > self._warned.get(message, -math.inf) + WARN_EVERY_S:
+            self._warned[message] = now
+            log.warning(message, *arguments)

@@ -1,118 +1,156 @@
-"""The worker's end of a Redis stream: one consumer group, so that a batch can span gateways."""
+"""The worker's end of the Redis streams: one consumer group, so that a batch can span gateways."""
 
 import logging
 import threading
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from datetime import UTC, datetime
+from typing import Any, NamedTuple
 
-from redis import Redis, RedisError, ResponseError
+from redis import Redis, RedisError
 
 from pixrinse.models.errors import ServiceError
-from pixrinse.workers.messages import Reply, Task
-from pixrinse.workers.transports.base import Inbox
-from pixrinse.workers.transports.wire import GROUP, Keys, pack_reply, unpack_task
+from pixrinse.workers.lifecycle import repeating
+from pixrinse.workers.logs import fields
+from pixrinse.workers.messages import DeadLetter, Reply, Task, Worker
+from pixrinse.workers.transports import scripts
+from pixrinse.workers.transports.base import PATIENCE_S, Inbox
+from pixrinse.workers.transports.wire import GROUP, Keys, pack_reply, pack_worker, unpack_task
 
 log = logging.getLogger(__name__)
 
 HEARTBEAT_LAPSE_S = 3
-STUCK_MS = 60_000  # A live worker that has held a task this long has lost it to a broken connection.
 MAX_DELIVERIES = 3
 REPLY_EXPIRY_S = 60  # Clears the replies of a gateway that died.
+STREAM_EXPIRY_S = 600  # Clears the streams of a profile that no worker runs any more.
+DEAD_LETTERS, DEAD_LETTER_EXPIRY_S = 100, 7 * 86_400
+
+
+class Route(NamedTuple):
+    stream: bytes
+    entry: bytes
+    reply_to: str
+
+
+class Orphan(NamedTuple):
+    stream: bytes
+    entry: bytes
+    idle_ms: int
+    deliveries: int
 
 
 class RedisInbox(Inbox):
-    def __init__(self, url: str, keys: Keys) -> None:
+    def __init__(self, url: str, keys: Keys, purifiers: Collection[str] | None = None) -> None:
         self._redis: Any = Redis.from_url(url, max_connections=1024)
+        self._answer, self._heartbeat, self._bury = map(
+            self._redis.register_script, (scripts.ANSWER, scripts.BEAT, scripts.BURY)
+        )
         self._keys = keys
+        self._purifiers = frozenset(purifiers or keys.tasks)
+        self._streams = {keys.tasks[name]: ">" for name in self._purifiers}
         self._name = uuid.uuid4().hex[:12]
-        self._routes: dict[str, tuple[bytes, str]] = {}  # Each task in hand: its stream entry, and where to reply.
+        self._in_hand: dict[str, Route] = {}
+        self._reading = threading.Lock()
         self._clock_offset = 0.0  # Redis's clock, which stamps the entries, less ours.
-        self._orphans: list[dict[str, Any]] = []
+        self._orphans: list[Orphan] = []
+        self._holds_orphan = False
         self._reachable = True
 
     @contextmanager
     def announced(self, engine: str) -> Iterator[None]:
-        member, stop = f"{self._name} {engine}", threading.Event()
-
-        def keep_beating() -> None:
-            while not stop.wait(0.5):
-                self._beat(member)
-
+        member = pack_worker(Worker(self._name, engine, self._purifiers))
         self._beat(member)
-        heart = threading.Thread(target=keep_beating, daemon=True)
-        heart.start()
         try:
-            yield
+            with repeating(lambda: self._beat(member), 0.5):
+                yield
         finally:
-            stop.set()
-            heart.join()
             with suppress(RedisError):
                 self._redis.zrem(self._keys.workers, member)
 
     def take(self, limit: int) -> list[Task]:
-        try:
-            if adopted := self._adopt():
-                return adopted
-            streams = self._redis.xreadgroup(GROUP, self._name, {self._keys.tasks: ">"}, count=limit, block=200)
-        except RedisError:  # The heartbeat reports it, and makes the group again after a flush.
-            time.sleep(0.2)
+        if not self._reading.acquire(timeout=PATIENCE_S):
             return []
-        return self._accept(streams[0][1]) if streams else []
+        try:
+            if self._orphans or self._holds_orphan:
+                return self._adopt()
+            block = round(PATIENCE_S * 1000)
+            streams = self._redis.xreadgroup(GROUP, self._name, self._streams, count=limit, block=block)
+            return [task for stream, entries in streams or [] for task in self._accept(stream, entries)]
+        except RedisError:  # The heartbeat reports it, and makes the group again after a flush.
+            time.sleep(PATIENCE_S)
+            return []
+        finally:
+            self._reading.release()
 
     def answer(self, replies: list[Reply]) -> None:
-        transaction = self._redis.pipeline()
+        keys: list[bytes | str] = []
+        values: list[bytes] = []
         for reply in replies:
-            if route := self._routes.pop(reply.id, None):
-                entry, reply_to = route
-                transaction.rpush(reply_to, pack_reply(reply)).expire(reply_to, REPLY_EXPIRY_S)
-                transaction.xack(self._keys.tasks, GROUP, entry).xdel(self._keys.tasks, entry)
+            if route := self._in_hand.get(reply.id):
+                keys += route.stream, route.reply_to
+                values += route.entry, pack_reply(reply)
         try:
-            transaction.execute()
-        except RedisError as error:
+            self._answer(keys, [*values, GROUP, REPLY_EXPIRY_S])
+        except RedisError as error:  # If Redis still has the tasks, the heartbeat finds them and they run again.
             log.warning("Could not send %d replies: %s", len(replies), error)
+        for reply in replies:
+            self._in_hand.pop(reply.id, None)
 
-    def _accept(self, entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Task]:
+    def _accept(self, stream: bytes, entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Task]:
         tasks = []
-        for entry, fields in entries:
+        for entry, values in entries:
             age = time.monotonic() + self._clock_offset - int(entry.split(b"-")[0]) / 1000
-            task, reply_to = unpack_task(fields[b"task"], age)
-            self._routes[task.id] = entry, reply_to
+            task, reply_to = unpack_task(values[b"task"], age)
+            self._in_hand[task.id] = Route(stream, entry, reply_to)
             tasks.append(task)
         return tasks
 
     def _adopt(self) -> list[Task]:
-        """One task of a dead worker. It runs alone, since it may be what killed that worker."""
+        """One task of a dead worker, with nothing else in the process: if it kills again, it alone gets the blame."""
+        if self._in_hand:
+            time.sleep(0.002)
+            return []
+        self._holds_orphan = False
         try:
             orphan = self._orphans.pop()
         except IndexError:
             return []
         # Claiming resets the idle time, so of two workers that saw this orphan, only one gets it.
-        idle, entry = orphan["time_since_delivered"], orphan["message_id"]
-        tasks = self._accept(self._redis.xclaim(self._keys.tasks, GROUP, self._name, idle, [entry]))
-        if tasks and orphan["times_delivered"] >= MAX_DELIVERIES:
-            failure = ServiceError("inference_failed", f"{MAX_DELIVERIES} workers died while holding this image.")
-            self.answer([Reply(task.id, failure) for task in tasks])
-            return []
-        return tasks
+        entries = self._redis.xclaim(orphan.stream, GROUP, self._name, orphan.idle_ms, [orphan.entry])
+        for task in self._accept(orphan.stream, entries):
+            if orphan.deliveries < MAX_DELIVERIES:
+                log.info("Took over a request that a worker had lost", extra=fields(request_id=task.request_id))
+                self._holds_orphan = True
+                return [task]
+            self._give_up(task)
+        return []
+
+    def _give_up(self, task: Task) -> None:
+        reason = f"{MAX_DELIVERIES} workers died while holding this image."
+        log.error("Dead-lettered: %s", reason, extra=fields(request_id=task.request_id))
+        letter = DeadLetter(
+            request_id=task.request_id, operation=task.operation, purifier=task.purifier, time=datetime.now(UTC)
+        )
+        try:
+            self._bury([self._keys.dead_letters], [letter.model_dump_json(), DEAD_LETTERS, DEAD_LETTER_EXPIRY_S])
+        finally:
+            self.answer([Reply(task.id, ServiceError("inference_failed", reason))])
 
     def _beat(self, member: str) -> None:
         try:
-            seconds, microseconds = self._redis.time()
-            self._clock_offset = seconds + microseconds / 1e6 - time.monotonic()
-            with suppress(ResponseError):  # It exists already.
-                self._redis.xgroup_create(self._keys.tasks, GROUP, "0", mkstream=True)
-            step = self._redis.pipeline()
-            step.zadd(self._keys.workers, {member: seconds + HEARTBEAT_LAPSE_S})
-            step.zremrangebyscore(self._keys.workers, "-inf", seconds - 1).zrange(self._keys.workers, 0, -1)
-            step.xpending_range(self._keys.tasks, GROUP, "-", "+", count=1000, idle=1000)
-            *_, members, pending = step.execute()
-            live = {member.split()[0] for member in members}
-            self._orphans = [p for p in pending if p["consumer"] not in live or p["time_since_delivered"] > STUCK_MS]
-            self._reachable = True
+            now, held = self._heartbeat(
+                [self._keys.workers, *self._streams], [member, HEARTBEAT_LAPSE_S, GROUP, STREAM_EXPIRY_S]
+            )
         except RedisError as error:
             if self._reachable:
                 log.warning("Redis failed, and will be tried again: %s", error)
             self._reachable = False
+            return
+        self._reachable = True
+        self._clock_offset = float(now) - time.monotonic()
+        # An entry in this worker's name that is not in its hands was lost to a broken connection.
+        in_hand = {route[:2] for route in self._in_hand.copy().values()}
+        orphans = [Orphan(*row) for row in held if tuple(row[:2]) not in in_hand]
+        self._orphans = sorted(orphans, key=lambda orphan: -orphan.deliveries)  # The least suspect are popped first.

@@ -8,13 +8,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.errors import ServiceError
+from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
 from pixrinse.models.profile import Profile
-from pixrinse.workers.messages import Reply, Task
+from pixrinse.workers.messages import Reply, Task, Worker
 
 VERSION = 2
 GROUP = "workers"
 SECRET_KEY = "pixrinse:secret"
+RATE_PREFIX = "pixrinse:rate:"
 
 
 class Keys:
@@ -22,8 +23,21 @@ class Keys:
 
     def __init__(self, profile: Profile) -> None:
         self.prefix = f"pixrinse:{VERSION}:{profile.fingerprint}"
-        self.tasks = f"{self.prefix}:tasks"  # A stream.
-        self.workers = f"{self.prefix}:workers"  # "name engine", scored by when its heartbeat lapses.
+        # A stream for each purifier, which only the workers that serve it read.
+        self.tasks = {name: f"{self.prefix}:tasks:{name}" for name in profile.manifest.purifiers}
+        self.workers = f"{self.prefix}:workers"  # Each is scored by when its heartbeat lapses.
+        self.gateways = f"{self.prefix}:gateways"  # Likewise.
+        self.dead_letters = f"{self.prefix}:dead-letters"
+
+
+def pack_worker(worker: Worker) -> str:
+    return f"{worker.name} {json.dumps([worker.engine, sorted(worker.purifiers or ())])}"
+
+
+def unpack_worker(member: bytes) -> Worker:
+    name, _, rest = member.decode().partition(" ")
+    engine, purifiers = json.loads(rest)
+    return Worker(name, engine, frozenset(purifiers))
 
 
 def pack_task(task: Task, reply_to: str) -> bytes:
@@ -48,15 +62,18 @@ def unpack_task(data: bytes, age: float) -> tuple[Task, str]:
 
 
 def pack_reply(reply: Reply) -> bytes:
-    header = {"id": reply.id, "inference_ms": reply.inference_ms}
-    if isinstance(reply.outcome, ServiceError):
-        return _pack(header | {"error": reply.outcome.args}, np.empty(0))
+    header = {"id": reply.id, "inference_ms": reply.inference_ms, "batch_size": reply.batch_size}
+    if isinstance(reply.outcome, PixrinseError):
+        fault = {"error": reply.outcome.args, "by_caller": isinstance(reply.outcome, CallerError)}
+        return _pack(header | fault, np.empty(0))
     return _pack(header, reply.outcome)
 
 
 def unpack_reply(data: bytes) -> Reply:
     header, array = _unpack(data)
-    return Reply(header["id"], ServiceError(*header["error"]) if "error" in header else array, header["inference_ms"])
+    kind = CallerError if header.get("by_caller") else ServiceError
+    outcome = kind(*header["error"]) if "error" in header else array
+    return Reply(header["id"], outcome, header["inference_ms"], header["batch_size"])
 
 
 def _pack(header: dict[str, Any], array: NDArray[Any]) -> bytes:
