@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from puppet import start  # noqa: F401
 
 from pixrinse.models.hub import classifier_weights
 from pixrinse.models.profile import Profile
@@ -12,6 +13,11 @@ from services import ROOT, Deployment, lacking
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
+os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--long", action="store_true", help="run the trials at full size, and print their figures")
 
 
 @pytest.fixture(scope="session")

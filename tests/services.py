@@ -8,7 +8,7 @@ import socket
 import subprocess
 import sys
 import time
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import httpx
@@ -22,6 +22,7 @@ CATS = {281, 282, 285}
 ESPRESSO = 967
 ADMIN = {"Authorization": "Bearer admin-token"}
 PIXRINSE = [str(Path(sys.executable).with_name("pixrinse"))]
+PORTS = itertools.count(10_000 + os.getpid() % 100 * 200)
 
 
 def lacking(what):
@@ -30,7 +31,7 @@ def lacking(what):
 
 
 def program(name):
-    return shutil.which(name) or lacking(f"the program {name}")
+    return shutil.which(name) or shutil.which(name, path="/usr/sbin") or lacking(f"the program {name}")
 
 
 def eventually(condition, seconds=30):
@@ -39,6 +40,13 @@ def eventually(condition, seconds=30):
         assert time.monotonic() < deadline, "the condition never came true"
         time.sleep(0.05)
     return result
+
+
+def free_port():
+    """From below the range that the kernel hands out, so that no outgoing connection takes it during a restart."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", port := next(PORTS))):
+            return port
 
 
 def environment(**settings):
@@ -55,7 +63,7 @@ def run(*arguments, **settings):
 class Process:
     def __init__(self, command, log, env):
         self.log = log
-        with log.open("w") as output:
+        with log.open("a") as output:
             self.popen = subprocess.Popen(command, stdout=output, stderr=subprocess.STDOUT, env=env, cwd=log.parent)
 
     def wait_for(self, pattern, seconds=300):
@@ -69,7 +77,11 @@ class Process:
 
     @property
     def url(self):
-        return self.wait_for(r"Listening on (\S+)")[1]
+        return self.wait_for(r'Listening on ([^\s"]+)')[1]
+
+    def kill(self):
+        self.popen.kill()
+        self.popen.wait()
 
     def stop(self):
         self.popen.terminate()
@@ -99,15 +111,12 @@ class Deployment(ExitStack):
         port = ["--port", "0"] if command in ("serve", "gateway") else []
         return self.spawn([*PIXRINSE, command, *port, *options], **settings)
 
-    def start_redis(self, port=None):
-        if not port:
-            with socket.create_server(("127.0.0.1", 0)) as probe:
-                port = probe.getsockname()[1]
-        self.redis_port = port
-        process = self.spawn([program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), "--save", ""])
+    def start_redis(self, port=None, options=("--save", ""), password=""):
+        self.redis_port = port = port or free_port()
+        process = self.spawn([program("redis-server"), "--bind", "127.0.0.1", "--port", str(port), *options])
         process.wait_for("Ready to accept")
-        self.settings["redis_url"] = f"redis://127.0.0.1:{port}"
-        self.redis = self.enter_context(redis.Redis(host="127.0.0.1", port=port))
+        self.settings["redis_url"] = f"redis://:{password}@127.0.0.1:{port}"
+        self.redis = self.enter_context(redis.Redis.from_url(self.settings["redis_url"]))
         return process
 
     def client(self, *gateways, ready=True):

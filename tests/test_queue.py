@@ -3,91 +3,16 @@
 import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
-import httpx
 import numpy as np
 import pytest
+from puppet import CRASH, NAN, Puppet, grey
 
-from pixrinse.app.gateway.server import Gateway, redis_dispatcher
-from pixrinse.models.engines.base import Engine, Sample, Traits
-from pixrinse.workers.inference import run_batch, work
+from pixrinse.models.engines.base import Sample
+from pixrinse.workers.inference import run_batch
 from pixrinse.workers.messages import Task
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.memory import MemoryQueue
-from pixrinse.workers.transports.redis_inbox import RedisInbox
-from pixrinse.workers.transports.wire import Keys
 
-from pictures import save
-from services import Deployment, eventually, problem
-
-CRASH, NAN = 250, 251
-
-
-def grey(level):
-    return save(np.full((224, 224, 3), level, np.uint8))
-
-
-class Puppet(Engine):
-    """Labels a grey image with its level, once `go` is set."""
-
-    name, streams, batch_size = "puppet", 1, 8
-
-    def __init__(self):
-        self.go = threading.Event()
-        self.batches = []
-
-    def traits(self, purifier):
-        return Traits((1,), mirror=False)
-
-    def _purify(self, purifier, pixels, noise, strength):
-        self.batches.append(levels := pixels[:, 0, 0, 0].tolist())
-        self.go.wait(30)
-        if CRASH in levels:
-            raise RuntimeError("private detail")
-        return np.where(pixels == NAN, np.nan, pixels / 255).transpose(0, 3, 1, 2)
-
-    def _classify(self, purifier, images):
-        return np.eye(1000, dtype=np.float32)[(np.nan_to_num(images[:, 0, 0, 0]) * 255).round().astype(int)]
-
-    def _array(self, values):
-        return values
-
-
-@pytest.fixture(params=["memory", "redis"])
-def start(request, tmp_path, profile):
-    def start(worker=True, **options):
-        settings = Settings(home=tmp_path, redis_url=stack.settings.get("redis_url"), **options)
-        if settings.redis_url:
-            dispatcher, inbox = redis_dispatcher(settings, profile), RedisInbox(settings.redis_url, Keys(profile))
-        else:
-            dispatcher = inbox = MemoryQueue(settings.queue_size, "secret")
-        gateway, engine, stop = Gateway(settings, profile, dispatcher, "127.0.0.1", 0), Puppet(), threading.Event()
-        pool = stack.enter_context(ThreadPoolExecutor(16))
-        pool.submit(gateway.run)
-        for ending in (gateway.stop, stop.set, engine.go.set):
-            stack.callback(ending)
-        client = stack.enter_context(httpx.Client(base_url=gateway.url, timeout=30))
-        if worker:
-            pool.submit(work, engine, inbox, stop)
-            eventually(lambda: client.get("/readyz").is_success)
-
-        def queued():
-            return stack.redis.xlen(Keys(profile).tasks["pix2pix"]) if settings.redis_url else len(dispatcher._waiting)
-
-        def send(level):
-            """In the background, returning once the image is in the queue."""
-            before = queued()
-            answer = pool.submit(client.post, "/classify", content=grey(level))
-            eventually(lambda: queued() > before and engine.batches)
-            return answer
-
-        return SimpleNamespace(client=client, engine=engine, send=send, queued=queued, stop=stop)
-
-    with Deployment(tmp_path) as stack:
-        if request.param == "redis":
-            stack.start_redis()
-        yield start
+from services import eventually, problem
 
 
 def test_without_a_worker_it_is_alive_but_not_ready(start):

@@ -2,6 +2,7 @@
 
 import json
 import logging
+import warnings
 from datetime import UTC, datetime
 from typing import Any
 
@@ -38,6 +39,7 @@ def configure_logging(log_format: str = "text", log_requests: bool | None = None
     handler.setFormatter(JsonLines() if as_json else TextLines())
     logging.basicConfig(handlers=[handler], force=True)
     logging.captureWarnings(as_json)
+    warnings.filterwarnings("ignore", module=r"PIL\.")  # They quote the damage in callers' files.
     for name in ("pixrinse", "__main__"):
         logging.getLogger(name).setLevel(logging.INFO)
     requests.setLevel(logging.INFO if (as_json if log_requests is None else log_requests) else logging.WARNING)

@@ -98,7 +98,8 @@ class Call:
         reply = await pipeline.dispatcher.submit(task)
         if isinstance(reply.outcome, PixrinseError):
             raise reply.outcome
-        pipeline.metrics.ran(reply, time.monotonic() - queued)
+        if operation != "vote":  # A certificate's hundreds of tasks would drown the rest.
+            pipeline.metrics.ran(reply, time.monotonic() - queued)
         self.inference_ms += reply.inference_ms
         return reply.outcome
 

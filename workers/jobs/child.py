@@ -31,8 +31,8 @@ def supervising(evaluations: Evaluations) -> Iterator[None]:
 
     def supervise() -> None:
         nonlocal child, not_before
-        if child and child.poll() is not None:
-            child, not_before = None, time.monotonic() + RETRY_S * bool(child.returncode)
+        if child and (status := child.poll()) is not None:
+            child, not_before = None, time.monotonic() + (RETRY_S if status else 0)
         try:
             if not child and time.monotonic() >= not_before and evaluations.pending():
                 child = subprocess.Popen([sys.executable, "-P", "-m", __name__, str(os.getpid())])

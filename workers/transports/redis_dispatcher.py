@@ -21,6 +21,7 @@ from pixrinse.workers.transports.wire import RATE_PREFIX, SECRET_KEY, Keys, pack
 
 log = logging.getLogger(__name__)
 
+SILENCE_S = 5  # A Redis that says nothing for this long is taken to be down.
 GATEWAY_LAPSE_S = 10
 CROWDED_S = 10
 WARN_EVERY_S = 30
@@ -34,7 +35,9 @@ class RedisDispatcher(Dispatcher):
     def __init__(self, url: str, keys: Keys, size: int, secret: str, *, share_secret: bool) -> None:
         """With `share_secret`, the first gateway's secret becomes every gateway's, so that their answers agree."""
         super().__init__(size, secret)
-        self._redis: Any = Redis.from_pool(BlockingConnectionPool.from_url(url, max_connections=32))
+        # redis-py's own timeout uses `wait_for`, which on Python 3.11 can swallow the cancellation of a request.
+        pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_timeout=None)
+        self._redis: Any = Redis.from_pool(pool)
         self._admit, self._count, self._survey = map(
             self._redis.register_script, (scripts.ADMIT, scripts.COUNT, scripts.SURVEY)
         )
@@ -51,7 +54,7 @@ class RedisDispatcher(Dispatcher):
 
     @asynccontextmanager
     async def connected(self) -> AsyncIterator[None]:
-        with suppress(RedisError):  # Adopt the shared secret before the first request, if Redis is up.
+        with suppress(ServiceError):  # Adopt the shared secret before the first request, if Redis is up.
             await self._look_around()
         loops = [
             asyncio.create_task(self._repeat(step, pause))
@@ -61,8 +64,8 @@ class RedisDispatcher(Dispatcher):
         for loop in loops:
             loop.cancel()
         await asyncio.wait(loops)
-        with suppress(RedisError):
-            await self._redis.zrem(self._keys.gateways, self._member)
+        with suppress(ServiceError):
+            await self._ask(self._redis.zrem(self._keys.gateways, self._member))
         await self._redis.aclose()
 
     def depths(self) -> dict[str, int]:
@@ -98,27 +101,31 @@ class RedisDispatcher(Dispatcher):
         return entry.decode()
 
     async def _withdraw(self, task: Task, receipt: str) -> None:
-        with suppress(RedisError):  # Workers drop an expired task anyway.
-            await self._redis.xdel(self._keys.tasks[task.purifier], receipt)
+        with suppress(ServiceError):  # Workers drop an expired task anyway.
+            await self._ask(self._redis.xdel(self._keys.tasks[task.purifier], receipt))
 
     async def _ask(self, command: Awaitable[Any]) -> Any:
         try:
-            return await command
-        except RedisError as error:
-            self._warn("Redis refused a command: %s", error)
+            async with asyncio.timeout(SILENCE_S):
+                return await command
+        except (RedisError, TimeoutError) as error:
+            self._warn(
+                "Redis failed, and will be tried again. Version 7 or later is needed. %s", str(error) or "Silence."
+            )
             raise _unavailable() from error
 
     async def _read_replies(self) -> None:
-        if popped := await self._redis.blmpop(1, 1, self._replies, direction="LEFT", count=256):
+        if popped := await self._ask(self._redis.blmpop(1, 1, self._replies, direction="LEFT", count=256)):
             for data in popped[1]:
                 self._deliver(unpack_reply(data))
 
     async def _look_around(self) -> None:
         keys = self._keys
-        forgotten, secret, gateways, workers, depths = await self._survey(
+        survey = self._survey(
             [keys.gateways, keys.workers, SECRET_KEY, *keys.tasks.values()],
             [self._member, GATEWAY_LAPSE_S, self.secret if self._share_secret else ""],
         )
+        forgotten, secret, gateways, workers, depths = await self._ask(survey)
         if forgotten:  # Redis has lost its data, and so the queued tasks.
             self._fail_all(_unavailable)
         if len({member.split()[1] for member in gateways}) > 1:
@@ -136,8 +143,7 @@ class RedisDispatcher(Dispatcher):
                 await step()
                 if pause:
                     await asyncio.sleep(pause)
-            except RedisError as error:
-                self._warn("Redis failed, and will be tried again. Version 7 or later is needed. %s", error)
+            except ServiceError:
                 self._reachable, self._roster, self._depths = False, [], {}
                 self._fail_all(_unavailable)
                 await asyncio.sleep(0.5)
