@@ -1,5 +1,6 @@
 """A progress bar for an evaluation."""
 
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
@@ -15,9 +16,10 @@ def following(show: bool = True) -> Iterator[Callable[[Progress], bool]]:
     with tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {elapsed} {desc}", disable=not show) as bar:
 
         def finished(update: Progress) -> bool:
+            moved = round(bar.n, 2) != round(update.progress, 2) or not bar.desc.startswith(update.status)
             bar.n = update.progress
             left = f", {tqdm.format_interval(update.eta_seconds)} left" if update.eta_seconds else ""
-            bar.set_description_str(update.status + left)
+            bar.set_description_str(update.status + left, refresh=moved or sys.stderr.isatty())  # Spare a log file.
             if update.status in ("failed", "cancelled"):
                 raise ServiceError("job_failed", update.error or "The evaluation was cancelled.")
             return update.status == "finished"
