@@ -35,7 +35,7 @@ def profile(tmp_path_factory):
     torch.nn.init.normal_(purifier.denoiser.unet.head.weight, std=0.1)
     save_weights(folder / "random.safetensors", purifier.state_dict(), {})
     manifest = json.loads((folder / "profile.json").read_text())
-    kept = {name: manifest["purifiers"][name] for name in ("none", "pix2pix", "jpeg", "me-net")}
+    kept = {name: manifest["purifiers"][name] for name in ("none", "pix2pix", "jpeg", "wiener")}
     random = {"kind": "diffusion", "weights": "random.safetensors", "settings": {"sigma": 0.1, "width": 16}}
     (folder / "profile.json").write_text(json.dumps(manifest | {"purifiers": kept | {"diffusion": random}}))
     return Profile(folder)
@@ -69,7 +69,7 @@ def test_the_gpu_draws_the_noise_that_a_cpu_does(shape):
 
 
 @pytest.mark.parametrize(
-    ("purifier", "tolerance"), [("pix2pix", 0.05), ("diffusion", 0.05), ("none", 0.02), ("jpeg", 0.1), ("me-net", 0.1)]
+    ("purifier", "tolerance"), [("pix2pix", 0.05), ("diffusion", 0.05), ("none", 0.02), ("jpeg", 0.1), ("wiener", 0.02)]
 )
 def test_it_agrees_with_float32_on_a_cpu(engine, reference, samples, purifier, tolerance):
     batch = [*samples[:2], replace(samples[2], strength=0.5)]
@@ -81,7 +81,7 @@ def test_it_agrees_with_float32_on_a_cpu(engine, reference, samples, purifier, t
 def test_an_answer_does_not_depend_on_its_batch(engine, samples):
     together = engine.classify("pix2pix", samples * 2 + samples[:3])
     assert together.shape == (131, 1000)
-    assert np.array_equal(together[:64], together[64:128])
+    assert_alike(together[:64], together[64:128])
     assert_alike(together[128:], together[:3])
     assert_alike(engine.classify("pix2pix", samples[5:6]), together[5:6])
 

@@ -15,7 +15,7 @@ from scipy import stats
 from torch.fx.experimental.optimization import fuse as fold_batch_norms
 
 from pixrinse.models.engines import batches
-from pixrinse.models.engines.batches import BUCKETS, Splitter, bucket
+from pixrinse.models.engines.batches import BUCKETS, Splitter, bucket, gather
 from pixrinse.models.engines.fusion import ConvRelu, fuse, fuse_purifier
 from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.philox import SOURCE
@@ -62,6 +62,9 @@ def test_the_gpus_kernel_draws_the_same_noise(tmp_path):
 def test_fusing_leaves_a_resnet_unchanged():
     torch.manual_seed(0)
     network = timm.create_model("resnet14t", channels=(8, 8, 16, 16), zero_init_last=False).eval()
+    for name, bias in network.named_parameters():
+        if name.endswith("bias"):
+            bias.normal_()
     images = torch.rand(2, 3, 32, 32)
     fused = fuse(fold_batch_norms(network))
     assert sum(isinstance(module, ConvRelu) for module in fused.modules()) == 15
@@ -78,6 +81,14 @@ def test_a_narrowed_purifier_keeps_its_spectra_in_float32():
     assert {weight.dtype for weight in purifier.parameters()} == {torch.float16}
     assert {constant.dtype for constant in purifier.buffers()} == {torch.float32}
     torch.testing.assert_close(purifier(images, noise), expected, atol=2e-3, rtol=0)
+
+
+@given(st.integers(1, 128))
+def test_gathering_keeps_the_order(count):
+    images, out = np.arange(count * 3).reshape(count, 3), np.zeros((count, 3), int)
+    with ThreadPoolExecutor(2) as helpers:
+        gather(list(images), out, helpers)
+    assert np.array_equal(out, images)
 
 
 def fitting(capacity, sizes):

@@ -7,26 +7,41 @@ from pixrinse.models.errors import SetupError
 from pixrinse.models.hardware import cores, cpu_precision, has_cuda_driver
 from pixrinse.models.profile import Profile
 
+# Smaller inputs are quick in float32, and seldom resemble the photos that set the int8 ranges.
+SMALLEST_TUNED = 128
+
+
+def choose_engine(engine: str = "auto", precision: str = "auto", profile: Profile | None = None) -> tuple[str, str]:
+    """The runtime (cuda, torch or openvino) and the precision that these settings mean on this machine."""
+    if engine != "openvino" and _has_gpu():
+        return "cuda", "fp16" if precision in ("auto", "int8") else precision
+    if engine == "torch":
+        return "torch", "fp32"
+    if precision == "int8" != cpu_precision():
+        raise SetupError("bad_setting", "int8 needs a processor with VNNI or AMX: without, it gives wrong answers.")
+    if precision == "fp16":
+        raise SetupError("bad_setting", "fp16 needs a GPU. On a CPU the precisions are int8, bf16 and fp32.")
+    if precision == "auto":
+        precision = "fp32" if profile and profile.manifest.input.size < SMALLEST_TUNED else cpu_precision()
+    return "openvino", precision
+
 
 def load_engine(
     profile: Profile, cache: Path, engine: str = "auto", precision: str = "auto", threads: int | None = None
 ) -> Engine:
-    """Torch on a GPU, OpenVINO on a CPU. Imports are late, as a CPU worker with a cached export needs no torch."""
-    if engine != "openvino" and _has_gpu():
+    """Imports are late, as a CPU worker with a cached export needs no torch."""
+    runtime, precision = choose_engine(engine, precision, profile)
+    if runtime == "cuda":
         from pixrinse.models.engines.cuda import CudaEngine
 
-        return CudaEngine(profile, "fp16" if precision in ("auto", "int8") else precision, threads)
-
-    if engine == "torch":
+        return CudaEngine(profile, precision, threads)
+    if runtime == "torch":
         from pixrinse.models.engines.eager import EagerEngine
 
         return EagerEngine(profile, threads)
-
-    if precision == "int8" != cpu_precision():
-        raise SetupError("bad_setting", "int8 needs a processor with VNNI or AMX: without, it gives wrong answers.")
     from pixrinse.models.engines.tuned import TunedEngine
 
-    return TunedEngine(profile, cache, cpu_precision() if precision == "auto" else precision, threads or cores())
+    return TunedEngine(profile, cache, precision, threads or cores())
 
 
 def _has_gpu() -> bool:

@@ -3,22 +3,36 @@
 import logging
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import Executor
 
 import numpy as np
 import torch
 
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.errors import ServiceError
+from pixrinse.models.images import Pixels
 from pixrinse.models.noise import Floats
 
 log = logging.getLogger(__name__)
 
 BUCKETS = (1, 2, 4, 8, 16, 32, 48, 64, 96, 128)  # A graph has one batch size, so a batch is padded to the next.
+SHARE = 16  # Images that one thread copies.
 SHORTAGE_S = 60  # Memory may come back, as when an attack ends, so a lowered limit lapses.
 
 
 def bucket(count: int) -> int:
     return next(size for size in BUCKETS if size >= count)
+
+
+def gather(images: Sequence[Pixels], out: Pixels, helpers: Executor) -> None:
+    """One thread would take half as long to copy a large batch as the GPU takes to classify it."""
+
+    def copy(start: int) -> None:
+        np.stack(images[start : start + SHARE], out=out[start : start + SHARE])
+
+    others = helpers.map(copy, range(SHARE, len(images), SHARE))
+    copy(0)
+    list(others)
 
 
 class Splitter:

@@ -20,7 +20,10 @@ INDEX = "index.json"
 REFUSED = 3  # The exporter's exit status when its last line of output is a message for the operator.
 
 # A change to any of these changes the graphs, so it must not meet an old export.
-SOURCES = ["classifier.py", "defence.py", "tensors.py", "engines/*.py", "purifiers/*.py", "networks/*.py"]
+SOURCES = [
+    *("classifier.py", "defence.py", "tensors.py", "purifiers/*.py", "networks/*.py"),
+    *(f"engines/{name}.py" for name in ("calibration", "equalise", "export", "quantise")),
+]
 
 
 def exported(profile: Profile, cache: Path, quantise: bool) -> Path:

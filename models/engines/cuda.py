@@ -1,6 +1,7 @@
 """Torch on a GPU: one CUDA graph from pixels and seeds to logits, in half precision."""
 
 from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import partial
@@ -12,7 +13,7 @@ from torch import Tensor
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import load_classifier
 from pixrinse.models.engines.base import DeviceError, Engine, Sample, Traits
-from pixrinse.models.engines.batches import BUCKETS, Splitter, bucket
+from pixrinse.models.engines.batches import BUCKETS, Splitter, bucket, gather
 from pixrinse.models.engines.fusion import fuse_classifier, fuse_purifier
 from pixrinse.models.engines.graphs import Graph, turn
 from pixrinse.models.engines.lazy import Lazy
@@ -63,6 +64,7 @@ class CudaEngine(Engine):
         self._dtype = DTYPES[precision]
         self._device = best_device(threads)
         self._uploads = torch.cuda.Stream()
+        self._copiers = ThreadPoolExecutor(4, "copier")
         self._exact = Lazy(partial(self._load_classifier, dtype=torch.float32))
         self._narrow = Lazy(partial(self._load_classifier, dtype=self._dtype))
         self.residents = Lazy(self._load)
@@ -86,7 +88,7 @@ class CudaEngine(Engine):
         count = len(samples)
         padded = [*samples, *samples[:1] * (bucket(count) - count)] if resident.capturable else samples
         pixels = torch.empty(len(padded), *samples[0].pixels.shape, dtype=torch.uint8, pin_memory=True)
-        np.stack([sample.pixels for sample in padded], out=pixels.numpy())
+        gather([sample.pixels for sample in padded], pixels.numpy(), self._copiers)
         seeds = np.stack([seed_words(sample.seed) for sample in padded]).view(np.int64)
         hosted = [pixels, *map(torch.from_numpy, (seeds, resident.traits.strengths(padded)))]
         with torch.cuda.stream(self._uploads):

@@ -20,6 +20,8 @@ COMMUTING = (nn.ReLU, nn.MaxPool2d, nn.Identity)
 def equalise(classifier: Classifier, images: Tensor) -> None:
     """Batch norms must be folded already. Parts of other shapes are left as they are."""
     groups = list(_channel_groups(classifier.network))
+    if not groups:
+        return
     peaks: dict[nn.Module, Tensor] = {}
 
     def record(reader: nn.Module, inputs: tuple[Tensor]) -> None:
@@ -35,6 +37,8 @@ def equalise(classifier: Classifier, images: Tensor) -> None:
     for writers, readers in groups:
         activation = torch.stack([peaks[reader] for reader in readers]).amax(0)
         weight = torch.stack([_relative(reader.weight).amax((0, 2, 3)) for reader in readers]).amax(0)
+        if not (activation.any() and weight.any()):  # A residual branch starts at zero, and may stay there.
+            continue
         # The square root shares the range between activations and weights. The floors guard unused channels.
         scale = (activation.clamp(min=activation.mean() / 8) / weight.clamp(min=weight.mean() / 8)).sqrt()
         for writer in writers:
@@ -52,7 +56,10 @@ def _relative(weight: Tensor) -> Tensor:
 def _channel_groups(network: nn.Module) -> Iterator[tuple[list[Any], list[Any]]]:
     """The convolutions that write and read each set of channels, where nothing else touches it."""
     modules: dict[Any, Any] = dict(network.named_modules())
-    nodes = list(fx.symbolic_trace(network).graph.nodes)
+    try:
+        nodes = list(fx.symbolic_trace(network).graph.nodes)
+    except Exception:  # Some of timm's networks cannot be traced.
+        return
 
     def commutes(node: fx.Node) -> bool:
         is_sum = node.target is operator.add and len(node.all_input_nodes) == 2

@@ -2,9 +2,13 @@
 
 import json
 import sys
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import cycle, product
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -12,12 +16,17 @@ from pixrinse.models.defence import load_classifier
 from pixrinse.models.engines.cache import INDEX, REFUSED
 from pixrinse.models.engines.calibration import calibration_pixels
 from pixrinse.models.engines.equalise import equalise
+from pixrinse.models.engines.quantise import quantise_classifier, quantise_purifier, runner
 from pixrinse.models.engines.runtime import openvino
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.tensors import limit_threads, to_images
+
+DIFFUSION_STRENGTHS = (1, 0.5, 1, 1.5)
+FEW = 32  # Calibration images for purifiers other than the default, whose export would otherwise delay a first start.
 
 
 class FromPixels(nn.Module):
@@ -29,63 +38,107 @@ class FromPixels(nn.Module):
         return self.purifier.at_strength(to_images(pixels), noise, strength)
 
 
-def export(profile: Profile, folder: Path, quantise: bool) -> None:
-    purifiers = {
-        name: load_purifier(profile, name) for name, spec in profile.manifest.purifiers.items() if not spec.on_demand
-    }
-    pixels = torch.from_numpy(calibration_pixels(profile.manifest.input.size))
-    torch.manual_seed(0)
-    folder.mkdir()
-    index = {}
-    for number, (name, purifier) in enumerate(purifiers.items()):
+class Exporter:
+    """Writes each distinct graph once, and an index that says which ones each purifier uses."""
+
+    def __init__(self, profile: Profile, folder: Path, quantise: bool) -> None:
+        self.profile, self.folder, self.quantise = profile, folder, quantise
+        self.specs = profile.manifest.purifiers
+        self.purifiers = {name: load_purifier(profile, name) for name, s in self.specs.items() if not s.on_demand}
+        self.pixels = calibration_pixels(profile.manifest.input.size)
+        self.index: dict[str, dict[str, Any]] = {name: {"tuned": False} for name in self.specs}
+
+    def run(self) -> None:
+        self.folder.mkdir()
+        tuned = [name for name, purifier in self.purifiers.items() if purifier.tunable]
+        for names in _groups({name: self._network(name) for name in tuned}):
+            self._export_tuned(names)
         # `none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks.
-        tuned = purifier.tunable
-        if not tuned and name != "none":
-            if profile.adapter(name) == name:
-                raise SetupError(
-                    "bad_profile", f"{name!r} can have classifier_weights only with PIXRINSE_ENGINE=torch."
-                )
-            continue
-        classifier = load_classifier(profile, name).accelerate(torch.device("cpu"), torch.float32)
-        stage = FromPixels(purifier).eval()
-        inputs = [(row, torch.randn(1, *purifier.noise_shape), torch.ones(1)) for row in pixels.split(1)]
-        purified = [(stage(*row),) for row in inputs]
-        if not all(images.isfinite().all() for (images,) in purified):
-            raise SetupError("bad_profile", f"The purifier {name!r} produces NaN or infinity.")
-        if quantise and tuned:
-            equalise(classifier, torch.cat([images for (images,) in purified]))
-        files = {"purifier": f"purifier-{number}.xml", "classifier": f"classifier-{number}.xml"}
-        _save(stage, inputs, folder / files["purifier"], quantise and tuned)
-        _save(classifier, purified, folder / files["classifier"], quantise and tuned)
-        index[name] = files | {"noise_shape": purifier.noise_shape, "mirror": purifier.mirror, "tuned": tuned}
-    (folder / INDEX).write_text(json.dumps(index))
+        images = self._export_purifier(["none"], self.pixels[:1], quantise=False)["none"]
+        for names in _groups({name: spec.classifier_weights for name, spec in self.specs.items() if name not in tuned}):
+            self._export_classifier(names, images, quantise=False)
+        (self.folder / INDEX).write_text(json.dumps(self.index))
+
+    def _network(self, name: str) -> Hashable:
+        """Diffusion purifiers that differ only in `sigma` are one graph, at different strengths."""
+        if isinstance(purifier := self.purifiers[name], Diffusion):
+            return self.specs[name].weights, purifier.steps
+        return name
+
+    def _export_tuned(self, names: list[str]) -> None:
+        count = len(self.pixels) if self.profile.manifest.default_purifier in names else FEW
+        purified = self._export_purifier(names, self.pixels[: count if self.quantise else len(names)], self.quantise)
+        for alike in _groups({name: self.specs[name].classifier_weights for name in names}):
+            self._export_classifier(alike, [image for name in alike for image in purified[name]], self.quantise)
+        for name in names:
+            self.index[name]["tuned"] = True
+
+    def _export_purifier(self, names: list[str], pixels: Any, quantise: bool) -> dict[str, list[Any]]:
+        """Returns what each purifier makes of its share of `pixels`."""
+        first, rng = self.purifiers[names[0]], np.random.default_rng(0)
+        scales = {name: getattr(self.purifiers[name], "sigma", 1) / getattr(first, "sigma", 1) for name in names}
+        settings = cycle(product(DIFFUSION_STRENGTHS if isinstance(first, Diffusion) else [1], names))
+        rows = [
+            (name, [image[None], rng.standard_normal((1, *first.noise_shape), np.float32), _one(by * scales[name])])
+            for image, (by, name) in zip(pixels, settings, strict=False)
+        ]
+        stage, example = FromPixels(first).eval(), rows[0][1]
+        if not stage(*map(torch.from_numpy, example)).isfinite().all():
+            raise SetupError("bad_profile", f"The purifier {names[0]!r} produces NaN or infinity.")
+        graph = _convert(stage, example)
+        _batch_products(graph)
+        if quantise:
+            graph = quantise_purifier(graph, [inputs for _, inputs in rows])
+        self._save(graph, "purifier", names)
+        for name in names:
+            self.index[name] |= {"noise_shape": first.noise_shape, "mirror": first.mirror, "scale": scales[name]}
+        run = runner(graph)
+        return {name: [run(inputs) for owner, inputs in rows if owner == name] for name in names}
+
+    def _export_classifier(self, names: list[str], images: list[Any], quantise: bool) -> None:
+        classifier = load_classifier(self.profile, names[0]).accelerate(torch.device("cpu"), torch.float32)
+        if quantise:
+            equalise(classifier, torch.from_numpy(np.concatenate(images)))
+        graph = _convert(classifier, images[:1])
+        self._save(quantise_classifier(graph, images) if quantise else graph, "classifier", names)
+
+    def _save(self, graph: Any, stage: str, names: list[str]) -> None:
+        file = f"{stage}-{list(self.specs).index(names[0])}.xml"
+        openvino.save_model(graph, self.folder / file, compress_to_fp16=False)
+        for name in names:
+            self.index[name][stage] = file
 
 
-def _save(module: nn.Module, inputs: list[Any], path: Path, quantise: bool) -> None:
-    graph = openvino.convert_model(module, example_input=inputs[0], input=[tuple(x.shape) for x in inputs[0]])
-    if quantise:
-        import nncf
-        from nncf.quantization.range_estimator import RangeEstimatorParametersSet
+def _groups(keys: dict[str, Hashable]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name, key in keys.items():
+        groups[key].append(name)
+    return list(groups.values())
 
-        graph = nncf.quantize(
-            graph,
-            nncf.Dataset([[x.numpy() for x in row] for row in inputs]),
-            subset_size=len(inputs),
-            preset=nncf.QuantizationPreset.MIXED,
-            # Spectra span too many orders of magnitude for 8 bits.
-            ignored_scope=nncf.IgnoredScope(patterns=[".*wiener.*"], validate=False),
-            advanced_parameters=nncf.AdvancedQuantizationParameters(
-                activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,  # Clipping costs accuracy.
-                overflow_fix=nncf.OverflowFix.DISABLE,  # VNNI does not overflow.
-            ),
-        )
-    openvino.save_model(graph, path, compress_to_fp16=False)
+
+def _one(value: float) -> Any:
+    return np.array([value], np.float32)
+
+
+def _convert(module: nn.Module, example: list[Any]) -> Any:
+    tensors = tuple(map(torch.from_numpy, example))
+    return openvino.convert_model(module, example_input=tensors, input=[values.shape for values in example])
+
+
+def _batch_products(graph: Any) -> None:
+    """OpenVINO takes images times one matrix for a dense layer, whose float kernel is several times slower."""
+    for node in graph.get_ordered_ops():
+        if node.get_type_name() == "MatMul":
+            images, matrix = node.input_values()
+            if matrix.get_node().get_type_name() == "Constant" and (len(images.shape), len(matrix.shape)) == (4, 2):
+                copies = np.tile(matrix.get_node().data, (*list(images.shape)[:2], 1, 1))
+                node.input(1).replace_source_output(openvino.op.Constant(copies).output(0))
 
 
 if __name__ == "__main__":
     limit_threads()
     try:
-        export(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] == "int8")
+        Exporter(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] == "int8").run()
     except SetupError as error:
         print(error)
         sys.exit(REFUSED)

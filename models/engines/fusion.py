@@ -12,28 +12,20 @@ from torch.nn import functional as F
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.networks.unet import UNet
 
-ALIGN = 8  # Tensor cores want channels in multiples of this.
-
 
 class ConvRelu(nn.Module):
     def __init__(self, convolution: nn.Conv2d) -> None:
         super().__init__()
-        self.missing = -convolution.in_channels % ALIGN
-        self.weight = nn.Parameter(self._pad(convolution.weight), requires_grad=False)
-        self.bias = convolution.bias
+        self.weight, self.bias = convolution.weight, convolution.bias
         self.geometry: Any = convolution.stride, convolution.padding, convolution.dilation, 1
 
     def forward(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
-        x = self._pad(x)
+        x = x.contiguous(memory_format=torch.channels_last)
         if not x.is_cuda:
             return (F.conv2d(x, self.weight, self.bias, *self.geometry) + (0 if residual is None else residual)).relu()
         if residual is None:
             return torch.cudnn_convolution_relu(x, self.weight, self.bias, *self.geometry)
         return torch.cudnn_convolution_add_relu(x, self.weight, residual, 1, self.bias, *self.geometry)
-
-    def _pad(self, x: Tensor) -> Tensor:
-        padded = F.pad(x, (0, 0, 0, 0, 0, self.missing)) if self.missing else x
-        return padded.contiguous(memory_format=torch.channels_last)
 
 
 class Narrowed(nn.Module):
@@ -62,6 +54,7 @@ def fuse_classifier(classifier: Classifier) -> None:
 
 
 def fuse(network: nn.Module) -> nn.Module:
+    """`network` gives up its layers to the result."""
     traced = fx.symbolic_trace(network)
     modules: dict[Any, Any] = dict(traced.named_modules())
 
@@ -80,6 +73,9 @@ def fuse(network: nn.Module) -> nn.Module:
         is_sum = source.target is operator.add and len(source.users) == 1
         convolution, *residual = source.args if is_sum else [source]
         if fusable(convolution):
+            for shortcut in (modules[node.target] for node in residual if fusable(node)):
+                modules[convolution.target].bias.data += shortcut.bias
+                shortcut.bias = None
             traced.add_submodule(name := f"fused_{convolution.name}", ConvRelu(modules[convolution.target]))
             with traced.graph.inserting_before(relu):
                 relu.replace_all_uses_with(traced.graph.call_module(name, (*convolution.args, *residual)))

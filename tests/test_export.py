@@ -1,0 +1,135 @@
+"""Exports to OpenVINO, of small profiles."""
+
+import json
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import timm
+import torch
+from safetensors.torch import save_file
+
+from pixrinse.models.engines import choose_engine, quantise, tuned
+from pixrinse.models.engines.base import Sample
+from pixrinse.models.engines.calibration import calibration_pixels
+from pixrinse.models.engines.eager import EagerEngine
+from pixrinse.models.engines.export import Exporter
+from pixrinse.models.engines.runtime import openvino
+from pixrinse.models.errors import SetupError
+from pixrinse.models.hardware import cpu_precision
+from pixrinse.models.profile import Profile
+from pixrinse.models.purifiers.diffusion import Diffusion
+from pixrinse.models.weightfiles import save_weights
+
+SIZE = 28
+PURIFIERS = {
+    "none": {"kind": "none"},
+    "weak": {"kind": "diffusion", "weights": "denoiser", "settings": {"sigma": 0.25, "width": 8}},
+    "strong": {"kind": "diffusion", "weights": "denoiser", "settings": {"sigma": 0.5, "width": 8}},
+    "twice": {"kind": "diffusion", "weights": "denoiser", "settings": {"sigma": 0.25, "width": 8, "steps": 2}},
+    "jpeg": {"kind": "jpeg", "settings": {"quality": 50}},
+    "absent": {"kind": "sd", "settings": {"checkpoint": "."}},
+}
+
+
+@pytest.fixture(scope="module")
+def profile(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("profile")
+    torch.manual_seed(0)
+    save_file(timm.create_model("test_resnet", num_classes=10).state_dict(), folder / "classifier.safetensors")
+    purifier = Diffusion(SIZE, sigma=1, width=8)
+    torch.nn.init.normal_(purifier.denoiser.unet.head.weight)
+    save_weights(folder / "denoiser", purifier.state_dict(), {})
+    (folder / "labels.txt").write_text("\n".join("abcdefghij"))
+    manifest = {
+        "format_version": 1,
+        "classifier": "test_resnet",
+        "classifier_weights": "classifier.safetensors",
+        "labels": "labels.txt",
+        "input": {"size": SIZE, "resize": SIZE},
+        "purifiers": PURIFIERS,
+        "default_purifier": "weak",
+    }
+    (folder / "profile.json").write_text(json.dumps(manifest))
+    save_weights(folder / "adapter", {"fc.bias": torch.arange(10.0)}, {"classifier": Profile(folder).classifier_id})
+    adapted = {"adapted": PURIFIERS["jpeg"] | {"classifier_weights": "adapter"}}
+    (folder / "profile.json").write_text(json.dumps(manifest | {"purifiers": PURIFIERS | adapted}))
+    return Profile(folder)
+
+
+@pytest.fixture(scope="module")
+def graphs(profile, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("engines") / "graphs"
+    Exporter(profile, folder, quantise=cpu_precision() == "int8").run()
+    return folder
+
+
+@pytest.fixture(scope="module")
+def engine(profile, graphs):
+    with pytest.MonkeyPatch.context() as patch:  # A child process would spend longer on its imports.
+        patch.setattr(tuned, "exported", lambda *_, **__: graphs)
+        return tuned.TunedEngine(profile, graphs, cpu_precision(), threads=2)
+
+
+@pytest.fixture(scope="module")
+def reference(profile):
+    return EagerEngine(profile)
+
+
+@pytest.fixture(scope="module")
+def samples():
+    return [Sample(np.rot90(pixels).copy(), seed) for seed, pixels in enumerate(calibration_pixels(SIZE)[:4])]
+
+
+@pytest.mark.parametrize("strength", [None, 0.2, 2])
+@pytest.mark.parametrize("name", ["none", "weak", "strong", "twice", "jpeg", "adapted"])
+def test_an_export_agrees_with_torch(engine, reference, samples, name, strength):
+    batch = [replace(sample, strength=strength) for sample in samples]
+    assert np.abs(engine.purify(name, batch).astype(int) - reference.purify(name, batch)).mean() < 2
+    expected = reference.classify(name, batch)
+    assert np.abs(engine.classify(name, batch) - expected).mean() < 0.1 * expected.std()
+
+
+def test_noise_levels_share_their_graphs(graphs):
+    index = json.loads((graphs / "index.json").read_text())
+    assert index["strong"] == index["weak"] | {"scale": 2}
+    assert index["jpeg"]["classifier"] == index["none"]["classifier"] != index["adapted"]["classifier"]
+    assert ("FakeQuantize" in (graphs / index["weak"]["purifier"]).read_text()) == (cpu_precision() == "int8")
+
+
+def test_diffusion_sees_only_the_sum_of_image_and_noise(engine, samples):
+    """A certificate rests on this. Rounding the image or the noise before they are added would break it."""
+    rng, strength = np.random.default_rng(0), np.ones(1, np.float32)
+    pixels, noise = samples[0].pixels[None], rng.standard_normal((1, 3, SIZE, SIZE), np.float32)
+    other = rng.integers(256, size=pixels.shape, dtype=np.uint8)
+    making_up = noise + (pixels.astype(np.float32) - other).transpose(0, 3, 1, 2) / 255 / 0.25
+    outputs = [engine._purify("weak", *pair, strength) for pair in [(pixels, noise), (other, making_up)]]
+    assert np.median(np.abs(np.subtract(*outputs))) < 1e-5
+
+
+def test_a_lone_image_gets_the_answer_that_it_would_in_a_batch(engine, samples):
+    alone = np.concatenate([engine.classify("weak", [sample]) for sample in samples])
+    assert np.array_equal(alone, engine.classify("weak", samples))
+
+
+def test_a_checkpoint_is_not_opened_before_its_first_use(engine):
+    with pytest.raises(SetupError):
+        engine.traits("absent")
+
+
+def test_a_classifier_that_int8_would_ruin_stays_in_float():
+    layer = torch.nn.Conv2d(3, 8, 1, bias=False).requires_grad_(False)
+    layer.weight[:, 0] = 0  # The first channel takes all of the input's range, and means nothing.
+    images = np.random.default_rng(0).random((8, 1, 3, 2, 2), np.float32) * np.float32([1e4, 1, 1])[:, None, None]
+    network = torch.nn.Sequential(layer, torch.nn.Flatten())
+    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 2, 2))
+    kept = quantise.quantise_classifier(graph, list(images))
+    assert "FakeQuantize" not in {node.get_type_name() for node in kept.get_ops()}
+
+
+def test_a_processor_without_vnni_gets_float32(profile, monkeypatch):
+    assert choose_engine("openvino", "auto", profile) == ("openvino", "fp32")  # For its small input.
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert choose_engine("openvino") == ("openvino", "fp32")
+    with pytest.raises(SetupError, match="VNNI"):
+        choose_engine("openvino", "int8")
