@@ -48,7 +48,8 @@ def fit(
     device = next(network.parameters()).device
     others = [parameter for parameter in network.parameters() if not any(parameter is other for other in boosted)]
     groups = [{"params": others}, {"params": list(boosted)}]
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.weight_decay, fused=True)
+    fused = device.type == "cpu"  # A GPU has a quick default, which is less strict about memory layouts.
+    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.weight_decay, fused=fused)
     checkpoint = Checkpoint(path, asdict(schedule) | (notes or {}), network, optimizer)
     done, seed, saved = checkpoint.resume(), torch.initial_seed(), time.monotonic()
     for parameter, state in optimizer.state.items():  # The fused step assumes the parameter's layout, unchecked.

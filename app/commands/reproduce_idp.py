@@ -1,0 +1,50 @@
+"""`pixrinse reproduce idp`."""
+
+from dataclasses import replace
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+from typer import Option
+
+from pixrinse.app.commands.reproduce import Data, Quick, reproduce
+
+cli = typer.Typer()
+
+
+class Defence(StrEnum):
+    ours = "ours"
+    ours_alone = "ours-alone"
+    paper = "paper"
+    adversarial_training = "adversarial-training"
+    nl_means = "nl-means"
+    me_net = "me-net"
+    ddpm = "ddpm"
+
+
+@reproduce.command()
+def idp(
+    data: Data = None,
+    out: Annotated[Path | None, Option(file_okay=False, help="By default, idp, or idp-quick with --quick.")] = None,
+    quick: Quick = False,
+    dataset: Literal["both", "mnist", "cifar10"] = "both",
+    defence: Annotated[
+        list[Defence] | None, Option(help="Repeat it for more. By default, all but ddpm, which is for CIFAR-10.")
+    ] = None,
+    test_images: Annotated[int | None, Option(min=10, help="By default, 2,000, or 100 with --quick.")] = None,
+    effort: Annotated[float, Option(min=0.01, max=100, help="Multiplies the length of all training.")] = 1,
+    seed: Annotated[int, Option(min=0, max=2**32)] = 0,
+) -> None:
+    """IDP (Rui and Gong, 2023) on MNIST and CIFAR-10, beside its rivals and ours. Repeat the command to resume."""
+    from pixrinse.models.reproduce.idp.experiment import reproduce_idp
+    from pixrinse.models.reproduce.idp.plan import PLANS
+
+    if Defence.ddpm in (defence or []) and dataset != "cifar10":
+        raise typer.BadParameter("ddpm needs --dataset cifar10.", param_hint="--defence")
+    for name in PLANS if dataset == "both" else [dataset]:
+        plan = PLANS[name].quick() if quick else PLANS[name]
+        plan = replace(plan, seen=round(effort * plan.seen), test_images=test_images or plan.test_images, seed=seed)
+        folder = (out or Path("idp-quick" if quick else "idp")) / name
+        typer.echo(reproduce_idp(plan, data, folder, defence or []).markdown())
+        typer.echo(f"These results are in {folder}\n")
