@@ -61,7 +61,7 @@ class Certifier:
         async def lane() -> None:
             nonlocal sent, counted_ms
             while sent < count:
-                async with self._turn():
+                async with self._turn(call.purifier):
                     if draws := min(self._draws[call.purifier], count - sent):
                         start, sent = sent, sent + draws
                         votes[start : start + draws] = await call.run("vote", sample=ballot(call.sample.pixels, draws))
@@ -70,24 +70,24 @@ class Certifier:
 
         try:
             async with asyncio.TaskGroup() as group:
-                for _ in range(self._most_in_flight()):
+                for _ in range(self._most_in_flight(call.purifier)):
                     group.create_task(lane())
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
         return votes
 
-    def _most_in_flight(self) -> int:
-        workers = self.pipeline.dispatcher.workers()
-        tasks = TASKS_PER_WORKER * max(1, len(workers))
-        if workers.get("embedded", "").startswith("openvino"):  # It runs a stream on each of this machine's cores.
+    def _most_in_flight(self, purifier: str) -> int:
+        dispatcher = self.pipeline.dispatcher
+        tasks = TASKS_PER_WORKER * max(1, dispatcher.serving(purifier))
+        if dispatcher.workers().get("embedded", "").startswith("openvino"):  # It has a stream for each core here.
             tasks = max(tasks, self.pipeline.settings.threads or cores())
         return min(tasks, self.places)
 
     @asynccontextmanager
-    async def _turn(self) -> AsyncIterator[None]:
+    async def _turn(self, purifier: str) -> AsyncIterator[None]:
         """Turns go in order of arrival, so a short certificate need not wait for a long one."""
         async with self._line:
-            while self._in_flight >= self._most_in_flight():
+            while self._in_flight >= self._most_in_flight(purifier):
                 self._answered.clear()
                 await self._answered.wait()
             await asyncio.sleep(0.001)  # Tasks that came together would go to one stream, and leave the others idle.

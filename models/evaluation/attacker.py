@@ -13,6 +13,7 @@ from torch.fx.experimental.optimization import fuse
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import Defence, load_classifier, load_surrogate
+from pixrinse.models.engines.fusion import Narrowed
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.networks.unet import UNet
@@ -54,9 +55,7 @@ class Attacker:
         paths = [path for path, module in self.purifier(name).named_modules() if isinstance(module, UNet)]
         purifier = copy.deepcopy(self.purifier(name)) if paths else self.purifier(name)
         for path in paths:
-            network = fuse(purifier.get_submodule(path), inplace=True).requires_grad_(False)
-            network.register_forward_pre_hook(lambda _, inputs: tuple(values.to(dtype) for values in inputs))
-            purifier.set_submodule(path, network.to(dtype).to(memory_format=torch.channels_last))
+            purifier.set_submodule(path, Narrowed(fuse(purifier.get_submodule(path)), dtype).requires_grad_(False))
         return purifier
 
     def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import cached_property, lru_cache
 
-from pixrinse.models.engines.base import Engine
+from pixrinse.models.engines.base import DeviceError, Engine
 from pixrinse.models.errors import PixrinseError, SetupError
 from pixrinse.models.evaluation.attacker import Attacker
 from pixrinse.models.evaluation.harness import Harness
@@ -17,6 +17,7 @@ from pixrinse.models.images import Pixels
 from pixrinse.workers.inference import warm_engine
 from pixrinse.workers.jobs.evaluations import Evaluations, Job, deployment_check
 from pixrinse.workers.settings import Settings
+from pixrinse.workers.store import StoreUnavailable
 
 log = logging.getLogger(__name__)
 
@@ -55,6 +56,8 @@ class Runner:
                 self._finish(job, harness)
         except Interrupted:
             pass
+        except (StoreUnavailable, DeviceError):  # Not the job's fault. It resumes once the store or a worker is back.
+            raise
         except Exception as error:
             expected = isinstance(error, PixrinseError)
             log.error("Evaluation %s failed: %s", job.id, error, exc_info=not expected)
