@@ -33,6 +33,8 @@ def fit(network: nn.Module, loss: Callable[[Tensor], Tensor], count: int, schedu
     )
     checkpoint = Checkpoint(path, asdict(schedule), network, optimizer)
     done, seed = checkpoint.resume(), torch.initial_seed()
+    for parameter, state in optimizer.state.items():  # The fused step needs moments laid out like their parameter.
+        state.update({name: torch.empty_like(parameter).copy_(state[name]) for name in ("exp_avg", "exp_avg_sq")})
     batches = max(1, count // schedule.batch)
     steps = schedule.epochs * batches
     network.train()
@@ -58,10 +60,11 @@ def mixed_precision(device: torch.device) -> torch.autocast:
     return torch.autocast(device.type, torch.bfloat16, enabled=gradient_dtype(device) == torch.bfloat16)
 
 
-def purify(purifier: Purifier, images: Tensor) -> Tensor:
+def purify(purifier: Purifier, images: Tensor, strength: Tensor | None = None) -> Tensor:
     """With fresh noise. A grey image is repeated to three channels, and their mean comes back."""
     noise = torch.randn(len(images), *purifier.noise_shape, device=images.device)
-    purified: Tensor = purifier(images.expand(-1, 3, -1, -1), noise)
+    colour = images.expand(-1, 3, -1, -1)
+    purified: Tensor = purifier(colour, noise) if strength is None else purifier.at_strength(colour, noise, strength)
     return purified.mean(1, keepdim=True) if images.shape[1] == 1 else purified
 
 

@@ -26,10 +26,13 @@ class Rate(BaseModel):
         return f"{100 * self.value:.2f} ({100 * self.ci95[0]:.2f}-{100 * self.ci95[1]:.2f})"
 
 
+Cells = dict[str, Rate | float | str]  # By column. A number or a text is shown as it is.
+
+
 class Table(BaseModel):
     title: str
     note: str  # The measure, the threat model and the sample.
-    rows: dict[str, dict[str, Rate | float | str]]  # By row, then column. A number or a text is shown as it is.
+    rows: dict[str, Cells]
 
     def markdown(self) -> str:
         columns = list(dict.fromkeys(column for cells in self.rows.values() for column in cells))
