@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from functools import cache, partial
 from pathlib import Path
 
+import torch
 from torch import Tensor, nn
 
 from pixrinse.models.attacks.victim import Model
@@ -15,7 +16,7 @@ from pixrinse.models.reproduce.digits import surrogate_cnn, train_cnn, victim_cn
 from pixrinse.models.reproduce.fitting import in_batches
 from pixrinse.models.reproduce.guard_attacks import TRIALS, Trial, attack, other_classes
 from pixrinse.models.reproduce.guard_purifiers import RECIPES, attacked_copies, rinse, train_purifier
-from pixrinse.models.reproduce.guard_tables import guard_tables
+from pixrinse.models.reproduce.guard_tables import Answers, guard_tables
 from pixrinse.models.reproduce.guardian import Guardian, harden, implant
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Results
@@ -60,12 +61,13 @@ def reproduce_guard(data: Path | None, out: Path, scale: Scale, validation: bool
     surrogate = stages.network("surrogate", surrogate_cnn, partial(train_cnn, train=train, epochs=scale.epochs))
     defences = _train_defences(stages, train, victim, surrogate, scale.epochs)
     targets = stages.tensor("targets", partial(other_classes, test.labels))
-    answers = {
-        "clean": stages.tensors("clean", lambda: {n: _classify(d.whole, test.images) for n, d in defences.items()})
-    }
+    answers: dict[str, Answers] = {}
     for name, trial in TRIALS.items():
-        count = scale.sample if trial.sampled else len(test)
-        answers[name] = stages.tensors(name, partial(_try, trial, defences, surrogate, test[:count], targets[:count]))
+        part = slice(scale.sample if trial.sampled else None)
+        known = answers.get(trial.same_as, {})
+        answers[name] = stages.tensors(
+            name, partial(_try, trial, defences, surrogate, test[part], targets[part], known)
+        )
 
     images = "held-out MNIST training images" if validation else "MNIST test images"
     results = Results(run=run, tables=guard_tables(list(defences), answers, test.labels, targets, images))
@@ -94,20 +96,31 @@ def _train_defences(
 
 
 def _try(
-    trial: Trial, defences: dict[str, Defence], surrogate: Model, test: Split, targets: Tensor
-) -> dict[str, Tensor]:
-    """Each defence's answers. Defences that show the attacker the same model face the same images."""
+    trial: Trial, defences: dict[str, Defence], surrogate: Model, test: Split, targets: Tensor, known: Answers
+) -> Answers:
+    """Defences that show the attacker the same model face the same images.
+
+    `known` is from the same attack with true labels: only the images whose label differs need attacking again.
+    """
 
     @cache
-    def attacked(model: Model) -> Tensor:
-        labels = {"true": test.labels, "target": targets, "predicted": _classify(model, test.images)}[trial.labels]
-        return attack(trial.method, model, test.images, labels, targeted=trial.labels == "target")
+    def attacked(model: Model) -> tuple[Tensor, Tensor]:
+        labels = targets if trial.labels == "target" else test.labels
+        if trial.labels == "predicted":
+            labels = _classify(model, test.images)
+        fresh = labels != test.labels if known else torch.ones_like(labels, dtype=torch.bool)
+        images = test.images.clone()
+        if fresh.any():
+            images[fresh] = attack(trial.method, model, images[fresh], labels[fresh], targeted=trial.labels == "target")
+        return images, fresh
 
-    def answers(defence: Defence) -> Tensor:
-        known = {"transfer": surrogate, "classifier": defence.classifier, "adaptive": defence.whole}[trial.threat]
-        return _classify(defence.whole, attacked(known))
-
-    return {name: answers(defence) for name, defence in defences.items()}
+    answers = {}
+    for name, defence in defences.items():
+        held = {"transfer": surrogate, "classifier": defence.classifier, "adaptive": defence.whole}[trial.threat]
+        images, fresh = attacked(held)
+        classes = _classify(defence.whole, images)
+        answers[name] = classes.where(fresh, known.get(name, classes))
+    return answers
 
 
 def _classify(model: Model, images: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """The attacks of the diffusion guard's experiment. As in the paper, attacked images are not rounded to 8 bits."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import torch
@@ -61,16 +61,22 @@ class Trial:
     threat: Literal["transfer", "classifier", "adaptive"]
     labels: Literal["true", "predicted", "target"] = "true"
     sampled: bool = False
+    same_as: str = ""  # An earlier trial that differs only in using true labels.
 
 
-TRIALS = {
+PAPER_TRIALS = {
     "white-pgd": Trial(PAPER_PGD, "classifier"),
     "white-fgsm": Trial(FGSM, "classifier"),
     "black-pgd": Trial(PAPER_PGD, "transfer"),
     "black-fgsm": Trial(FGSM, "transfer"),
+}
+TRIALS = {
+    "clean": Trial(lambda model, images, goal: images, "transfer"),
+    **PAPER_TRIALS,
+    # A perturbation made from the true label carries that label, and a trained purifier learns to read it.
+    **{f"{name}-predicted": replace(trial, labels="predicted", same_as=name) for name, trial in PAPER_TRIALS.items()},
     "targeted-pgd": Trial(PAPER_PGD, "classifier", labels="target"),
     "targeted-cw": Trial(CarliniWagner(steps=100, searches=3), "classifier", labels="target", sampled=True),
-    # A perturbation made from the true label carries that label, and a trained purifier can learn to read it.
     "strong-pgd": Trial(Pgd(steps=20, step_size=0.04), "classifier", labels="predicted"),
     "adaptive": Trial(Pgd(steps=30, step_size=0.03, draws=4), "adaptive", sampled=True),
 }

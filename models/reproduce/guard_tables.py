@@ -2,20 +2,21 @@
 
 from collections.abc import Callable
 
-import torch
 from torch import Tensor
 
 from pixrinse.models.reproduce.guard_attacks import EPSILON
 from pixrinse.models.reproduce.tables import Cells, Rate, Table
+
+Answers = dict[str, Tensor]  # Classes, by defence.
 
 COLUMNS = {"white-pgd": "White PGD", "white-fgsm": "White FGSM", "black-pgd": "Black PGD", "black-fgsm": "Black FGSM"}
 PUBLISHED = {"Published, undefended": (90.8, 71.7, 55.8, 65.8), "Published, defended": (4.2, 8.8, 2.7, 5.6)}
 
 
 def guard_tables(
-    defences: list[str], answers: dict[str, dict[str, Tensor]], labels: Tensor, targets: Tensor, images: str
+    defences: list[str], answers: dict[str, Answers], labels: Tensor, targets: Tensor, images: str
 ) -> list[Table]:
-    """`answers` holds classes by trial, then by defence. A sampled trial has them for the first images only."""
+    """`answers` is by trial. A sampled trial has them for the first images only."""
 
     def matches(trial: str, defence: str, classes: Tensor) -> Tensor:
         given = answers[trial][defence]
@@ -24,10 +25,11 @@ def guard_tables(
     def error(trial: str, defence: str) -> Rate:
         return Rate.of(~matches(trial, defence, labels))
 
-    def papers(defence: str) -> Cells:
-        columns = {"clean": "Clean"} | COLUMNS
-        survived = torch.stack([matches(trial, defence, labels) for trial in columns]).all(0)
-        return {**{title: error(trial, defence) for trial, title in columns.items()}, "Any": Rate.of(~survived)}
+    def true_labels(defence: str) -> Cells:
+        return {title: error(trial, defence) for trial, title in ({"clean": "Clean"} | COLUMNS).items()}
+
+    def predicted_labels(defence: str) -> Cells:
+        return {title: error(f"{trial}-predicted", defence) for trial, title in COLUMNS.items()}
 
     def targeted(defence: str) -> Cells:
         cells: Cells = {}
@@ -49,10 +51,14 @@ def guard_tables(
     }
     return [
         Table(
-            title="Error under the paper's attacks",
-            note=f"{scope} L-infinity {EPSILON}. White is the `classifier` threat, and black is `transfer`. "
-            "Any counts an image that is wrong in any of the five columns.",
-            rows=rows(papers) | published,
+            title="Error under the paper's attacks, made from true labels",
+            note=f"{scope} L-infinity {EPSILON}. White is the `classifier` threat, and black is `transfer`.",
+            rows=rows(true_labels) | published,
+        ),
+        Table(
+            title="Error under the paper's attacks, made from predicted labels",
+            note=f"{scope} The same attacks, aimed away from the attacked network's own answer.",
+            rows=rows(predicted_labels),
         ),
         Table(
             title="Targeted attacks",
@@ -62,7 +68,7 @@ def guard_tables(
         ),
         Table(
             title="Error under harder attacks",
-            note=f"{scope} L-infinity {EPSILON}. Strong PGD is the `classifier` threat, with no use of the true label. "
+            note=f"{scope} L-infinity {EPSILON}. Strong PGD is the `classifier` threat, from predicted labels. "
             f"The `adaptive` attack runs on {sample}.",
             rows=rows(harder),
         ),
