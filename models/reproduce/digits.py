@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional as F
 
 from pixrinse.models.reproduce.data import CLASSES, Split
-from pixrinse.models.reproduce.fitting import Schedule, fit
+from pixrinse.models.training.loop import Schedule, fit
 
 SIDE = 28
 

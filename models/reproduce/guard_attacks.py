@@ -11,7 +11,8 @@ from pixrinse.models.attacks.carlini_wagner import carlini_wagner
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Model, Victim
 from pixrinse.models.reproduce.data import CLASSES
-from pixrinse.models.reproduce.fitting import in_batches, mixed_precision
+from pixrinse.models.reproduce.fitting import in_batches
+from pixrinse.models.training.loop import mixed_precision
 
 EPSILON = 0.3
 

@@ -14,8 +14,9 @@ from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.reproduce.data import Split
 from pixrinse.models.reproduce.digits import SIDE
-from pixrinse.models.reproduce.fitting import Schedule, fit, purify
+from pixrinse.models.reproduce.fitting import purify
 from pixrinse.models.reproduce.guard_attacks import FGSM, SHORT_PGD, attack
+from pixrinse.models.training.loop import Schedule, fit
 
 SHIFT = 2
 WIDTH = 16

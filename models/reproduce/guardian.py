@@ -8,8 +8,8 @@ from torch.nn import functional as F
 
 from pixrinse.models.reproduce.data import CLASSES, Split
 from pixrinse.models.reproduce.digits import SIDE, victim_cnn
-from pixrinse.models.reproduce.fitting import Schedule, fit
 from pixrinse.models.reproduce.guard_attacks import SHORT_PGD, attack, other_classes
+from pixrinse.models.training.loop import Schedule, fit
 
 STAMPED_SHARE = 0.1
 ATTACKED_SHARE = 0.25
