@@ -22,13 +22,13 @@ UNHURRIED = {"timeout_s": 86_400, "queue_size": 100_000}  # Limits that protect 
 async def local_pipeline(settings: Settings, options: Options) -> AsyncIterator[tuple[Pipeline, int]]:
     """Also gives how many images it takes to keep the engine busy."""
     profile = settings.load_profile()
-    enabled = [*settings.allowed_purifiers, *filter(None, [options.purifier])]
+    enabled = [options.purifier or profile.manifest.default_purifier]
     settings = settings.model_copy(update=UNHURRIED | {"allowed_purifiers": enabled})
     queue, stop = MemoryQueue(settings.queue_size, noise_secret(settings)), threading.Event()
     pipeline = Pipeline(settings, profile, queue)
     with suppress(ServiceError):  # It is not ready yet, but a mistyped option should not wait for the models.
         pipeline.check(options, Role.ADMIN)
-    engine = inference.warm_engine(settings, profile)
+    engine = inference.warm_engine(settings, profile, enabled)
     inference.log.setLevel(logging.WARNING)
     async with queue.connected():
         worker = asyncio.create_task(asyncio.to_thread(inference.work, engine, queue, stop))

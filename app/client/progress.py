@@ -16,7 +16,7 @@ def following(show: bool = True) -> Iterator[Callable[[Progress], bool]]:
     with tqdm(total=1.0, bar_format="{percentage:3.0f}%|{bar}| {elapsed} {desc}", disable=not show) as bar:
 
         def finished(update: Progress) -> bool:
-            moved = round(bar.n, 2) != round(update.progress, 2) or not bar.desc.startswith(update.status)
+            moved = round(bar.n, 2) != round(update.progress, 2)
             bar.n = update.progress
             left = f", {tqdm.format_interval(update.eta_seconds)} left" if update.eta_seconds else ""
             bar.set_description_str(update.status + left, refresh=moved or sys.stderr.isatty())  # Spare a log file.
