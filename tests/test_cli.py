@@ -4,7 +4,6 @@ import csv
 import io
 import json
 import os
-import signal
 import socket
 import subprocess
 import sys
@@ -17,10 +16,12 @@ from hypothesis import strategies as st
 
 from pixrinse.app.bulk.files import File, destinations, find_images
 from pixrinse.app.cli import cli
+from pixrinse.app.evaluate import build_spec, evaluate_here
 from pixrinse.app.terminal import token_for
+from pixrinse.workers.jobs.runner import Runner
 from pixrinse.workers.settings import Settings
 
-from services import CAT, COFFEE, PIXRINSE, ROOT, environment, eventually, run
+from services import CAT, COFFEE, ROOT, run
 
 FILES = {
     "=1+1.jpg": CAT,
@@ -121,14 +122,21 @@ def test_the_generated_token_goes_to_loopback_alone(tmp_path):
         assert token_for(url, settings) == "key"
 
 
-def test_a_local_evaluation_resumes(embedded, tmp_path):
-    options = ["--attack", "fgsm", "--attack", "pgd,steps=3", "--purifier", "none", "--limit", "1", "--out", tmp_path]
-    command, env = [*PIXRINSE, "evaluate", ROOT / "models/samples", *options], environment(**embedded.settings)
-    with subprocess.Popen(command, env=env) as first:
-        eventually(lambda: list(tmp_path.glob(".unfinished-*/evaluations/*/shards/0")), 120)
-        first.send_signal(signal.SIGINT)
-    second = subprocess.run(command, env=env, capture_output=True, text=True, check=True)
-    assert "Resuming" in second.stderr
+def test_a_local_evaluation_resumes(embedded, tmp_path, monkeypatch):
+    shards, run_shard = [], Runner.run
+
+    def interrupted_once(runner, job, shard, secret):
+        shards.append(shard)
+        if shards == [0, 1]:
+            raise KeyboardInterrupt
+        run_shard(runner, job, shard, secret)
+
+    monkeypatch.setattr(Runner, "run", interrupted_once)
+    spec = build_spec(["fgsm"], purifiers=["none"], limit=1)
+    arguments = Settings(home=embedded.settings["home"]), ROOT / "models/samples", spec, tmp_path, False
+    with pytest.raises(KeyboardInterrupt):
+        evaluate_here(*arguments)
+    assert (evaluate_here(*arguments).status, shards) == ("finished", [0, 1, 1, 2])
     assert {path.name for path in tmp_path.iterdir()} == {"report.html", "report.json", "report.csv"}
 
 
@@ -141,3 +149,27 @@ def test_every_command_has_help_and_help_loads_no_library():
     walk(typer.main.get_command(cli))
     script = "import sys, pixrinse.app.cli; print(*{'numpy', 'pydantic', 'httpx'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
+
+
+def findings(**settings):
+    result = run("doctor", **settings)
+    assert "Traceback" not in result.stderr, result.stderr
+    return result.returncode, {line.split()[1]: line for line in result.stdout.splitlines()}
+
+
+def test_the_doctor_passes_a_working_deployment(distributed):
+    status, lines = findings(**distributed.settings)
+    assert (status, {line.split()[0] for line in lines.values()}) == (0, {"ok"}), lines
+    assert lines["Redis"].endswith(": 2")
+
+
+def test_the_doctor_names_every_fault_and_no_password(deployment):
+    deployment.start_redis()
+    deployment.redis.config_set("maxmemory-policy", "allkeys-lru")
+    (file := deployment.folder / "file").touch()
+    empty = {"HF_HUB_CACHE": deployment.folder / "hub", "api_key": "hunter2"}
+    status, lines = findings(**deployment.settings | {"home": file / "home"} | empty)
+    assert status == 1
+    causes = {"Settings": "PIXRINSE_API_KEYS", "Home": "PIXRINSE_HOME", "Weights": "downloaded", "Redis": "noeviction"}
+    assert [name for name, cause in causes.items() if cause not in lines[name]] == [], lines
+    assert "hunter2" not in str(lines)
