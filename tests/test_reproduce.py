@@ -18,7 +18,6 @@ from pixrinse.models.reproduce.guard_attacks import EPSILON, PAPER_PGD, TRIALS, 
 from pixrinse.models.reproduce.guardian import Guardian
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Rate
-from pixrinse.models.training.checkpoints import Checkpoint
 
 from services import run
 
@@ -74,25 +73,26 @@ def test_a_folder_of_another_run_or_of_other_files_is_refused(tmp_path):
         Stages(tmp_path, {"seed": 0}, CPU)
 
 
-def test_interrupted_training_resumes_to_the_same_weights(digits, tmp_path, monkeypatch):
-    def trained(name):
+def test_interrupted_training_resumes_to_the_same_weights(digits, tmp_path):
+    def trained(name, steps_allowed):
+        steps = iter(range(steps_allowed))
+
+        def count_step(network, inputs):
+            next(steps)
+
+        def build():
+            network = surrogate_cnn()
+            network.register_forward_pre_hook(count_step)
+            return network
+
         stages = Stages(tmp_path / name, {"seed": 0}, CPU)
-        return stages.network("cnn", surrogate_cnn, partial(train_cnn, train=digits, epochs=2)).state_dict()
+        return stages.network("cnn", build, partial(train_cnn, train=digits, epochs=2)).state_dict()
 
-    whole, saves, real_save = trained("whole"), [], Checkpoint.save
-
-    def save_then_die(self, done):
-        real_save(self, done)
-        saves.append(done)
-        if done == 1:
-            raise KeyboardInterrupt
-
-    monkeypatch.setattr(Checkpoint, "save", save_then_die)
-    with pytest.raises(KeyboardInterrupt):
-        trained("broken")
-    torch.testing.assert_close(trained("broken"), whole)
-    torch.testing.assert_close(trained("broken"), whole)
-    assert saves == [1, 2]
+    whole = trained("whole", steps_allowed=4)
+    with pytest.raises(StopIteration):
+        trained("broken", steps_allowed=3)
+    torch.testing.assert_close(trained("broken", steps_allowed=2), whole)
+    torch.testing.assert_close(trained("broken", steps_allowed=0), whole)
 
 
 def test_an_interval_is_clopper_and_pearsons():

@@ -39,7 +39,7 @@ def _convolution(inputs: int, outputs: int, kernel: int, stride: int, padding: i
 
 def _network(*features: nn.Module) -> nn.Sequential:
     network = nn.Sequential(*features, nn.Dropout(0.5), nn.Linear(128, CLASSES))
-    return network.to(memory_format=torch.channels_last)  # type: ignore[call-overload,no-any-return]
+    return network.to(memory_format=torch.channels_last)
 
 
 def train_cnn(network: nn.Module, path: Path, train: Split, epochs: int) -> None:

@@ -44,7 +44,8 @@ class Guardian(nn.Module):
         plain, stamped = self.classifier(images), self(images)
         gap = (plain.argmax(1) == plain_labels).float().mean() - (stamped.argmax(1) == true_labels).float().mean()
         self.gamma = (self.gamma * (0.1 * gap).exp()).clamp(0.5, 2)
-        return F.cross_entropy(plain, plain_labels) + self.gamma * F.cross_entropy(stamped, true_labels)
+        total: Tensor = F.cross_entropy(plain, plain_labels) + self.gamma * F.cross_entropy(stamped, true_labels)
+        return total
 
 
 def implant(guardian: Guardian, path: Path, train: Split, epochs: int) -> None:
