@@ -134,7 +134,9 @@ class Doctor:
             server: Any = redis.Redis.from_url(self.settings.redis_url, socket_connect_timeout=3, retry=None)
             info, now = server.info(), server.time()[0]
             workers = server.zcount(Keys(self.profile).workers, now, "+inf")
-        except (redis.RedisError, ValueError) as error:
+        except ValueError:  # Its message may quote the password.
+            raise SetupError("bad_setting", "PIXRINSE_REDIS_URL is malformed. Percent-encode its password.") from None
+        except redis.RedisError as error:
             raise SetupError("bad_setting", f"{error} Start Redis, or check PIXRINSE_REDIS_URL.") from error
         if int(str(info["redis_version"]).split(".")[0]) < 7:
             raise SetupError("bad_setting", f"It is version {info['redis_version']}. Install 7 or later.")

@@ -163,7 +163,7 @@ def test_the_doctor_passes_a_working_deployment(distributed):
     assert lines["Redis"].endswith(": 2")
 
 
-def test_the_doctor_names_every_fault_and_no_password(deployment):
+def test_the_doctor_names_every_fault_and_no_secret(deployment):
     deployment.start_redis()
     deployment.redis.config_set("maxmemory-policy", "allkeys-lru")
     (file := deployment.folder / "file").touch()

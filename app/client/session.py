@@ -1,5 +1,6 @@
 """What the two clients share below their calls: retries, errors, and the way that one method serves both."""
 
+import logging
 import math
 import time
 from abc import ABC, abstractmethod
@@ -22,6 +23,8 @@ Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
 Answer = TypeVar("Answer", bound=BaseModel)
 
+log = logging.getLogger(__name__)
+
 BUSY = (429, 503)
 
 
@@ -34,6 +37,7 @@ class Session(ABC):
         """`token` is an API key or the admin token. A busy service is tried again for up to `patience` seconds."""
         self.url = url if "://" in url else f"http://{url}"
         self.patience = patience
+        self._told: set[str] = set()
         token = (token or "").strip()
         if not token.isprintable():  # httpx's own message would show the token.
             raise CallerError("unauthorized", "The token has a line break or another control character in it.")
@@ -67,8 +71,12 @@ class Session(ABC):
                 raise ServiceError("unreachable", f"Cannot reach {self.url}: {reason}") from error
             if response.is_success:
                 return response
-            if time.monotonic() + (delay := retry_delay(response)) > deadline:
-                raise self._refusal(response)
+            refusal, delay = self._refusal(response), retry_delay(response)
+            if time.monotonic() + delay > deadline:
+                raise refusal
+            if refusal.code not in self._told:
+                self._told.add(refusal.code)
+                log.info("Waiting for the service: %s", refusal)
             await self._sleep(delay)
 
     async def _ask(self, kind: type[Answer], method: str, path: str, **parts: Any) -> Answer:

@@ -75,7 +75,7 @@ def _files(tensor: Input, binary: memoryview, count: int) -> list[bytes]:
         if not all(isinstance(text, str) for text in texts):
             raise ValueError("in JSON, each file is a base64 string")
         return [base64.b64decode(text) for text in texts]
-    files = []
+    files: list[bytes] = []
     while len(binary) >= 4 and len(files) < count and (end := 4 + int.from_bytes(binary[:4], "little")) <= len(binary):
         files.append(bytes(binary[4:end]))
         binary = binary[end:]
