@@ -53,7 +53,7 @@ def command(base, out, options):
 @pytest.fixture(scope="module")
 def trained(base, tmp_path_factory):
     out = tmp_path_factory.mktemp("latent")
-    options = "--latent --width 8 --epsilon 0.3 --strength 0.1 --no-mirror --rounds 1 --round-size 8 --passes 70"
+    options = "--latent --width 8 --epsilon 0.3 --strength 0.1 --no-mirror --rounds 1 --round-size 8 --passes 100"
     result = command(base, out, options)
     assert result.exit_code == 0, result.output
     return Profile(out)

@@ -72,6 +72,7 @@ class LatentTrainer:
     def __init__(self, base: Profile, recipe: LatentRecipe, run: Run) -> None:
         self.recipe, self.run = recipe, run
         self.round_steps = run.passes * math.ceil(run.round_size / run.batch)
+        self.steps = run.rounds * self.round_steps
         self.device = best_device()
         self.dtype = gradient_dtype(self.device)
         if recipe.attacked:
@@ -95,8 +96,8 @@ class LatentTrainer:
         attacked = self._attack(clean)
         batches = [batch for _ in range(self.run.passes) for batch in torch.randperm(len(clean)).split(self.run.batch)]
         for step, batch in enumerate(batches, number * self.round_steps):
-            decay = (1 + math.cos(math.pi * step / (self.run.rounds * self.round_steps))) / 2
-            self.optimizer.param_groups[0]["lr"] = RATE * min(1, (step + 1) / WARM_UP_STEPS) * decay
+            warmth = min(1, (step + 1) / min(WARM_UP_STEPS, self.steps / 10))
+            self.optimizer.param_groups[0]["lr"] = RATE * warmth * (1 + math.cos(math.pi * step / self.steps)) / 2
             # Half of the attacks keep their full size, and the rest shrink at random.
             share = (2 * torch.rand(len(batch), 1, 1, 1, device=self.device)).clamp(max=1)
             with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
