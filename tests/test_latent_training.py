@@ -13,6 +13,9 @@ from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
 from pixrinse.app.commands.train import train
+from pixrinse.models.engines import load_engine
+from pixrinse.models.engines.base import Sample
+from pixrinse.models.errors import ServiceError
 from pixrinse.models.pretrained import WEIGHTS
 from pixrinse.models.profile import Manifest, Profile
 from pixrinse.models.purifiers import load_purifier
@@ -112,13 +115,8 @@ def test_options_that_do_not_fit_are_refused(base, tmp_path, options, message):
     assert message in result.output + str(result.exception)
 
 
-def test_it_is_served_and_a_black_image_is_never_classified(trained, tmp_path):
-    folder = shutil.copytree(trained.folder, tmp_path / "profile")
-    vae = shutil.copytree(folder / "sd", folder / "black") / "vae" / WEIGHTS
-    save_file(load_file(trained.folder / "sd/vae" / WEIGHTS) | {"decoder.conv_out.bias": torch.full([3], -99.0)}, vae)
-    black = trained.manifest.purifiers["sd"].model_copy(update={"settings": {"checkpoint": "black"}})
-    trained.manifest.model_copy(update={"purifiers": trained.manifest.purifiers | {"black": black}}).save(folder)
-    with Deployment(tmp_path, profile=folder, engine="torch", allowed_purifiers="sd,black") as deployment:
+def test_it_is_served_at_the_strength_asked_for(trained, tmp_path):
+    with Deployment(tmp_path, profile=trained.folder, engine="torch") as deployment:
         http = deployment.client(deployment.start("serve"))
 
         def post(path):
@@ -127,4 +125,12 @@ def test_it_is_served_and_a_black_image_is_never_classified(trained, tmp_path):
         assert post("/classify").json()["purifier"] == "sd"
         assert post("/purify").content == post("/purify?strength=0.1").content != post("/purify?strength=0.9").content
         assert "at most 1" in problem(post("/classify?strength=2"), 422, "bad_strength")
-        assert "black image" in problem(post("/classify?purifier=black"), 500, "inference_failed")
+
+
+def test_a_black_image_is_never_classified(trained, tmp_path):
+    folder = shutil.copytree(trained.folder, tmp_path / "profile")
+    vae = f"sd/vae/{WEIGHTS}"
+    save_file(load_file(trained.folder / vae) | {"decoder.conv_out.bias": torch.full([3], -99.0)}, folder / vae)
+    engine = load_engine(Profile(folder), tmp_path, "torch")
+    with pytest.raises(ServiceError, match="black image"):
+        engine.classify("sd", [Sample(PIXELS[0], seed=0)])
