@@ -74,7 +74,7 @@ def test_api_keys_and_the_allowed_list(deployment):
 
 def test_the_default_bind_is_loopback(embedded):
     sockets = psutil.Process(embedded.processes[0].popen.pid).net_connections()
-    assert [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
+    assert {s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN} == {"127.0.0.1"}
 
 
 @pytest.mark.parametrize("host", ["0.0.0.0", "::", "", "example.invalid"])

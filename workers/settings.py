@@ -45,7 +45,7 @@ class Settings(BaseSettings):
     pulse_file: Path | None = None
 
     engine: Literal["auto", "openvino", "torch"] = "auto"
-    precision: Literal["auto", "int8", "bf16", "fp32"] = "auto"
+    precision: Literal["auto", "int8", "fp16", "bf16", "fp32"] = "auto"
     threads: PositiveInt | None = None
     worker_purifiers: CommaSeparated = []
 

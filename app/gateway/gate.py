@@ -77,7 +77,8 @@ class Gate:
         path, code = scope["path"], scope["state"].get("code")
         route = path if path in self._paths else getattr(scope.get("route"), "path", "other")
         self._pipeline.metrics.answered(route, status, code, seconds)
-        if requests.isEnabledFor(logging.INFO) and path not in UNLOGGED:
+        # Shedding must stay cheap, and must not flood the log.
+        if requests.isEnabledFor(logging.INFO) and path not in UNLOGGED and code != "overloaded":
             about = fields(
                 request_id=scope["state"]["request_id"],
                 method=scope["method"],

@@ -27,6 +27,7 @@ log = logging.getLogger(__name__)
 
 KEEP_ALIVE_S = 75  # Longer than a load balancer's usual 60, or it would reuse a closing connection and give a 502.
 DRAIN_S = 5  # For a load balancer to see that readiness has failed.
+LISTENERS = 32  # uvloop accepts one connection a turn on each. With one, newcomers to a busy gateway wait seconds.
 
 
 def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> FastAPI:
@@ -36,6 +37,7 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
         version=version("pixrinse"),
         lifespan=lambda _: dispatcher.connected(),
         responses=DOCUMENTED,
+        docs_url=None,
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
@@ -103,7 +105,7 @@ class Gateway:
         log.info("Listening on %s", self.url)
 
     def run(self) -> None:
-        self._server.run([self._socket])
+        self._server.run([self._socket, *(self._socket.dup() for _ in range(LISTENERS - 1))])
 
     def stop(self) -> None:
         self._server.should_exit = True

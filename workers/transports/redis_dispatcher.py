@@ -23,7 +23,6 @@ log = logging.getLogger(__name__)
 
 SILENCE_S = 5  # A Redis that says nothing for this long is taken to be down.
 GATEWAY_LAPSE_S = 10
-CROWDED_S = 10
 WARN_EVERY_S = 30
 
 
@@ -46,9 +45,8 @@ class RedisDispatcher(Dispatcher):
         name = uuid.uuid4().hex
         self._replies = f"{keys.prefix}:replies:{name}"
         self._member = f"{name} {'shared' if share_secret else hashlib.sha256(secret.encode()).hexdigest()[:6]}"
-        self._gateways = 1
+        self._room = size
         self._depths: dict[str, int] = {}
-        self._crowded_until = 0.0
         self._warned: dict[str, float] = {}
         self._reachable = True
 
@@ -72,8 +70,7 @@ class RedisDispatcher(Dispatcher):
         return self._depths
 
     def room(self) -> int:
-        """Once the shared queue has filled, only a fair share: the rest would be read and decoded, then refused."""
-        return math.ceil(self._size / self._gateways) if time.monotonic() < self._crowded_until else self._size
+        return self._room
 
     def agreed_secret(self) -> str:
         if not self._reachable:
@@ -96,7 +93,6 @@ class RedisDispatcher(Dispatcher):
         stream = self._keys.tasks[task.purifier]
         entry: bytes | None = await self._ask(self._admit([stream], [self._size, pack_task(task, self._replies)]))
         if not entry:
-            self._crowded_until = time.monotonic() + CROWDED_S
             raise queue_full()
         return entry.decode()
 
@@ -131,7 +127,9 @@ class RedisDispatcher(Dispatcher):
         if len({member.split()[1] for member in gateways}) > 1:
             self._warn("Gateways differ in PIXRINSE_SECRET, so one image can get two answers. Give them the same.")
         self.secret = secret.decode() or self.secret
-        self._gateways = len(gateways)
+        # A fair share, or what is left if the others' tasks double. More would be decoded, only to be refused.
+        theirs = max(0, sum(depths) - len(self._waiting))
+        self._room = max(self._size - 2 * theirs, math.ceil(self._size / len(gateways)))
         self._depths = dict(zip(keys.tasks, depths, strict=True))
         self._roster = [unpack_worker(member) for member in workers]
         self._reachable = True
