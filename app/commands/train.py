@@ -71,7 +71,7 @@ def diffusion(
         float | None, Option(min=0.001, max=1, help="With --latent, the default strength.", show_default="0.2")
     ] = None,
     attacked: Annotated[float, Option(min=0, max=1, help="The share of each batch that is attacked.")] = 0.5,
-    epsilon: Annotated[str, Option(help="The largest size of those attacks, such as 4/255 or 0.3.")] = "4/255",
+    epsilon: Annotated[str, Option(help="The largest size of those attacks, such as 4/255 or 0.3.")] = "8/255",
     width: Annotated[
         int | None, Option(min=8, help="Channels in the network's first stage.", show_default="64; with --latent, 16")
     ] = None,

@@ -1,6 +1,7 @@
 """An endless, seeded sequence of crops from a folder of photos."""
 
 import copy
+import io
 import logging
 import random
 from collections.abc import Callable, Iterator
@@ -9,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import torch
+from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
@@ -65,14 +67,18 @@ class Photos(Dataset[Pixels]):
     def _crop(self, file: int, draw: int) -> Pixels | None:
         name, read = self.files[file]
         rng = random.Random(f"{self.seed}/{draw}")
-        side = rng.randint(self.size, self.size * 5 // 4) if self.vary and rng.random() < 0.6 else self.size
+        side = self.size
         try:
-            square = decode(read(), Geometry(size=side, resize=side))
+            square = decode(data := read(), Geometry(size=side, resize=side))
         except (CallerError, OSError) as error:
             if name not in self._unreadable:
                 log.warning("Skipping %r: %s", name, error)
             self._unreadable.add(name)
             return None
+        # An enlarged photo is blurred, and would teach the purifier to blur.
+        if self.vary and (largest := min(side * 5 // 4, *Image.open(io.BytesIO(data)).size)) > side:
+            side = rng.randint(side, largest)
+            square = decode(data, Geometry(size=side, resize=side))
         top, left = (rng.randint(0, side - self.size) for _ in range(2))
         crop = square[top : top + self.size, left : left + self.size]
         return np.ascontiguousarray(crop[:, ::-1] if self.vary and rng.random() < 0.5 else crop)

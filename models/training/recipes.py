@@ -19,10 +19,10 @@ class Recipe(ABC):
     kind: ClassVar[str]
 
     attacks: tuple[PairAttack, ...] = ()  # Batches take them in turn.
+    self_attack: bool = False  # Each pass attacks the next along the gradients so far (Shafahi et al., 2019).
     epsilons: tuple[float, ...] = (0,)  # In 255ths. Each use of a pair draws one.
     feature_weight: float = 0  # Cosine distance from the stock classifier's features of the clean image.
     logit_weight: float = 0  # KL divergence from its prediction on the clean image.
-    temperature: float = 2
     adversarial_weight: float = 0  # The discriminator's.
     pixel_only_share: float = 1  # The first rounds skip the classifier, which is most of a step's cost.
     rate: float = 2e-3
@@ -73,12 +73,12 @@ class DiffusionRecipe(Recipe):
     kind = "diffusion"
 
     sigma: float = 0.25
-    strong: float = 3  # The second level, as a multiple of the first.
+    strong: float = 2.4  # The second level, as a multiple of the first.
     width: int = 64
 
     def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
         levels = {"diffusion": self.sigma, "diffusion-strong": self.sigma * self.strong}
-        return {name: {"sigma": sigma, "steps": 1, "width": self.width} for name, sigma in levels.items()}
+        return {name: {"sigma": round(sigma, 6), "steps": 1, "width": self.width} for name, sigma in levels.items()}
 
     def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
         """A third of the images get each of the two levels. The rest cover the dial from far below to above them."""
@@ -94,9 +94,9 @@ class DiffusionRecipe(Recipe):
 
 PIX2PIX = {
     "default": Pix2PixRecipe(
-        scale=176 / 224,
-        luma_noise=0.045,
-        chroma_noise=0.055,
+        scale=192 / 224,
+        luma_noise=0.04,
+        chroma_noise=0.05,
         mirror=True,
         attacks=(
             PairAttack("stock", 6, aware=True),
@@ -108,9 +108,10 @@ PIX2PIX = {
             PairAttack("stock", 4, aware=True),
             PairAttack("stock", 1),
         ),
-        epsilons=(0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 8, 10),
-        feature_weight=0.3,
-        logit_weight=0.5,
+        epsilons=(0, 0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 10),
+        feature_weight=0.6,
+        logit_weight=0.2,
+        adaptation_rate=1.5e-3,
         adversarial_weight=0.001,
         pixel_only_share=0.15,
     ),
@@ -139,9 +140,9 @@ def diffusion_recipe(sigma: float, width: int, attacked: float, epsilon: float) 
     return DiffusionRecipe(
         sigma=sigma,
         width=width,
-        attacks=(PairAttack("defence", 2),) if count else (),
+        self_attack=count > 0,
         epsilons=(0,) * (20 - count) + tuple(255 * epsilon / (1 + index % 2) for index in range(count)),
-        feature_weight=0.3,
-        logit_weight=0.5,
+        feature_weight=1.5,
+        logit_weight=0.3,
         pixel_only_share=0.15,
     )

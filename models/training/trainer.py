@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixrinse.models.attacks.victim import Model
+from pixrinse.models.attacks.victim import Model, lengths
 from pixrinse.models.defence import load_classifier, load_surrogate
 from pixrinse.models.errors import CallerError
 from pixrinse.models.networks.patchgan import PatchGAN
@@ -90,8 +90,13 @@ class Trainer:
             rate = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.steps)) / 2
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak"] * rate
-            sources = at_random_epsilons(clean[batch], directions[batch], self.epsilons)
-            yield self._step(sources, targets[batch], [reference[batch] for reference in references])
+            self_attack = self.recipe.self_attack and bool(references)
+            direction = directions[batch].sign() if self_attack else directions[batch]
+            sources = at_random_epsilons(clean[batch], direction, self.epsilons).requires_grad_(self_attack)
+            loss = self._step(sources, targets[batch], [reference[batch] for reference in references])
+            if sources.grad is not None:  # Summed over the passes, it averages the noise out at no cost.
+                directions[batch] += sources.grad / lengths(sources.grad)
+            yield loss
 
     def _consult_classifier(self, number: int, clean: Tensor, targets: Tensor) -> list[Tensor]:
         """Attack directions; the logits to imitate; and the features of the targets."""
@@ -106,8 +111,10 @@ class Trainer:
         batches = list(zip(clean.split(self.run.batch), targets.split(self.run.batch), strict=True))
         for index, (images, target) in enumerate(batches, number * len(batches)):
             logits, features = self.stock.features(target)
-            if target is not images:  # Two views are a better teacher than one.
-                logits = (logits + self.stock(images)) / 2
+            if not torch.equal(target, images):
+                logits = self.stock(images)
+            if self.run.vary:  # Two views are a better teacher than one.
+                logits = (logits + self.stock(images.flip(-1))) / 2
             direction = torch.zeros_like(images)
             if attacks := self.recipe.attacks:
                 attack = attacks[index % len(attacks)]
@@ -135,7 +142,7 @@ class Trainer:
             discriminator_loss.backward(inputs=list(self.discriminator.parameters()), retain_graph=True)
         if references:
             loss = loss + self._classifier_loss(outputs.clamp(0, 1), *references)
-        loss.backward(inputs=self.trained)
+        loss.backward(inputs=[*self.trained, sources] if sources.requires_grad else self.trained)
         nn.utils.clip_grad_norm_(self.trained, 1.0)
         self.optimizer.step()
         return loss.detach()
@@ -144,8 +151,7 @@ class Trainer:
         with self.autocast():
             logits, features = self.classifier.features(outputs)
         errors = [_cosine_distance(a, b) for a, b in zip(features, clean_features, strict=True)]
-        student, teacher = logits / self.recipe.temperature, clean_logits / self.recipe.temperature
-        divergence = F.kl_div(student.log_softmax(1), teacher.softmax(1), reduction="batchmean")
+        divergence = F.kl_div(logits.log_softmax(1), clean_logits.softmax(1), reduction="batchmean")
         return self.recipe.feature_weight * torch.stack(errors).mean() + self.recipe.logit_weight * divergence
 
 
