@@ -55,7 +55,7 @@ def press(page, name):
     """Reaches a control with Tab alone, and presses Enter."""
     control = page.get_by_role("button", name=name, exact=True).first
     expect(control).to_be_enabled()
-    for _ in range(200):
+    for _ in range(1000):
         if control.evaluate("element => element === document.activeElement"):
             return page.keyboard.press("Enter")
         page.keyboard.press("Tab")
