@@ -45,6 +45,9 @@ def pix2pix(
     surrogate: Annotated[str, Option(help="The timm model that transfer attacks come from.")] = "resnet18.a1_in1k",
     mirror: Mirror = True,
     adapt: Adapt = True,
+    keep: Annotated[
+        float, Option(min=0, max=1, help="The share of that change to serve. Less favours clean accuracy.")
+    ] = 1,
     without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
 ) -> None:
@@ -55,7 +58,7 @@ def pix2pix(
     from pixrinse.workers.settings import read_settings
 
     run = Run(rounds, round_size, passes, batch, surrogate, adapt, mirror, seed)
-    train_purifier(read_settings().load_profile(), data, out, pix2pix_recipe(recipe, mirror, without or []), run)
+    train_purifier(read_settings().load_profile(), data, out, pix2pix_recipe(recipe, mirror, without or []), run, keep)
     say_done(out)
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from torch import Tensor
 
+from pixrinse.models.defence import load_classifier
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.thresholds import calibrate
 from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
@@ -18,8 +19,8 @@ from pixrinse.models.weightfiles import save_weights
 MIN_HELD_OUT, MAX_HELD_OUT = 40, 400
 
 
-def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Run) -> None:
-    """Train in front of `base`'s classifier. Calling it again with the same arguments resumes."""
+def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Run, keep: float = 1) -> None:
+    """Train in front of `base`'s classifier, and keep that share of the change to it. Calling it again resumes."""
     path = checkpoint_in(out)
     photos = Photos(data, base.manifest.input.size, run.vary, run.seed)
     spare = min(len(photos.files) // 10, MAX_HELD_OUT)
@@ -32,8 +33,10 @@ def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Ru
     rounds = map(trainer.round, numbers, photos.rounds(numbers, run.round_size))
     checkpoint.follow(numbers, trainer.round_steps, rounds)
 
+    stock = load_classifier(base).network.state_dict()
+    adapted = {name: stock[name].lerp(weight.cpu(), keep) for name, weight in trainer.adapted.items()}
     files = {}
-    parts = {"weights": ("", trainer.purifier.state_dict()), "classifier_weights": ("-classifier", trainer.adapted)}
+    parts = {"weights": ("", trainer.purifier.state_dict()), "classifier_weights": ("-classifier", adapted)}
     for role, (suffix, tensors) in parts.items():
         if tensors:
             files[role] = f"{recipe.kind}{suffix}.safetensors"
