@@ -21,7 +21,7 @@ from pixrinse.models.reproduce.idp.training import Workshop, in_colour
 from pixrinse.models.training.pairs import at_random_epsilons
 from pixrinse.models.training.supervised import Examples
 
-RIVAL_SHARE = 0.4
+RIVAL_SHARE = 0.5
 MIXTURE = {"FGSM": 8, "I-FGSM": 12, "DeepFool": 24, "UPSET": 12}  # The pool is divided by these.
 
 
@@ -67,7 +67,7 @@ class Defences:
 
         # The pool was mirrored before it was attacked, as an attacker's image would be.
         examples = Examples(len(pool), draw, mirror=False)
-        return Contender(purifier, self.workshop.retrained("our-classifier", examples, 0.8, purifier))
+        return Contender(purifier, self.workshop.retrained("our-classifier", examples, 1, purifier))
 
     def paper(self) -> Contender:
         purifier, examples = self.workshop.paper_purifier(), self.workshop.examples(self.workshop.train)

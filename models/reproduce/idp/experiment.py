@@ -25,7 +25,7 @@ def reproduce_idp(plan: Plan, data: Path | None, out: Path, chosen: Sequence[str
     """`chosen` are keys of `TITLES`: by default, all but the DDPM. A later call may add others to the same run."""
     device = best_device()
     train, test = (load_split(plan.dataset, part, data, device) for part in ("train", "test"))
-    test = test[: plan.test_images]
+    train, test = train[: plan.training_images], test[: plan.test_images]
     run = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(plan).items()}
     run |= {"training_images": len(train), "data": [train.checksum(), test.checksum()]}
     experiment = Experiment(Defences(Workshop(plan, Stages(out, run, device), train)), test)

@@ -19,10 +19,11 @@ class Plan:
 
     model: str = "resnet50.a1_in1k"
     pretrained: bool = True
-    seen: int = 120_000  # Images shown to the undefended classifier. Other training is a share of this.
+    training_images: int | None = None  # By default, all.
+    seen: int = 96_000  # Images shown to the undefended classifier. Other training is a share of this.
     batch: int = 256
     pool: int = 24_000  # Training images that are attacked, or passed through ME-Net, ahead of training.
-    pool_steps: int = 10
+    pool_steps: int = 7
     upset_images: int = 128
     test_images: int = 2000
     steps: int = 20
@@ -31,16 +32,19 @@ class Plan:
     seed: int = 0
 
     def schedule(self, share: float, count: int, rate: float) -> Schedule:
-        return Schedule(max(1, round(share * self.seen / count)), self.batch, rate, checkpoint_s=60)
+        """`rate` is for a batch of 256."""
+        epochs = max(1, round(share * self.seen / count))
+        return Schedule(epochs, self.batch, rate * (self.batch / 256) ** 0.5, checkpoint_s=60)
 
     def quick(self) -> "Plan":
         return replace(
             self,
             model="resnet18.a1_in1k",
             size=64,
-            seen=2400,
+            training_images=2000,
+            seen=2000,
             batch=32,
-            pool=512,
+            pool=384,
             pool_steps=3,
             upset_images=4,
             test_images=100,
@@ -60,16 +64,16 @@ PLANS = {
         luma_noise=0.2,
         chroma_noise=0,
         me_net=(0.4, 8),
-        nl_means=0.3,
+        nl_means=0.2,
     ),
     "cifar10": Plan(
         dataset="cifar10",
-        size=96,
+        size=128,
         mirror=True,
         epsilon=8,
         epsilons=(0, 0, 0, 0, 4, 8, 8, 8, 8, 8, 8, 12),
-        luma_noise=0.03,
-        chroma_noise=0.03,
+        luma_noise=0.04,
+        chroma_noise=0.05,
         me_net=(0.7, 10),
         nl_means=0.15,
     ),

@@ -50,7 +50,7 @@ class Workshop:
         self.undefended = stages.network(
             UNDEFENDED,
             lambda: Classifier(plan.model, create_network(plan.model, CLASSES, pretrained=plan.pretrained), plan.size),
-            self._fitting(self.examples(train), 1, 2e-3, Purifier(self.side)),
+            self._fitting(self.examples(train), 1, 1.5e-3, Purifier(self.side)),
         )
 
     def examples(self, data: Split) -> Examples:
@@ -58,11 +58,13 @@ class Workshop:
 
     def retrained(self, name: str, examples: Examples, share: float, purifier: Purifier | None = None) -> Classifier:
         """The undefended classifier, with every layer trained further."""
-        fitting = self._fitting(examples, share, 1e-3, purifier or Purifier(self.side))
+        fitting = self._fitting(examples, share, 8e-4, purifier or Purifier(self.side))
         return self.stages.network(name, lambda: copy.deepcopy(self.undefended), fitting)
 
     def paper_purifier(self) -> Pix2Pix:
-        return self._pix2pix("paper-pix2pix", replace(PIX2PIX["paper"], scale=self.plan.size / self.side), 0.4)
+        return self._pix2pix(
+            "paper-pix2pix", replace(PIX2PIX["paper"], scale=self.plan.size / self.side), 0.5, self.plan.batch // 4
+        )
 
     def our_purifier(self) -> Pix2Pix:
         plan, attack = self.plan, GreyAttack if self.train.images.shape[1] == 1 else PairAttack
@@ -74,8 +76,9 @@ class Workshop:
             mirror=plan.mirror,
             attacks=tuple(attack("stock", steps) for steps in (6, 3, 6, 1)),
             epsilons=plan.epsilons,
+            pixel_only_share=0.5,
         )
-        return self._pix2pix("our-pix2pix", recipe, 0.5)
+        return self._pix2pix("our-pix2pix", recipe, 1, plan.batch // 2)
 
     def _fitting(
         self, examples: Examples, share: float, rate: float, purifier: Purifier
@@ -85,11 +88,11 @@ class Workshop:
             classifier, examples, schedule, path, lambda images, labels: purify(in_colour(images), labels)
         )
 
-    def _pix2pix(self, name: str, recipe: Pix2PixRecipe, share: float) -> Pix2Pix:
+    def _pix2pix(self, name: str, recipe: Pix2PixRecipe, share: float, batch: int) -> Pix2Pix:
         """By the trainer of `pixrinse train pix2pix`, with the classifier left as it is."""
         plan, count = self.plan, ROUND_BATCHES * self.plan.batch
         rounds = math.ceil(share * plan.seen / (count * PASSES))
-        run = Run(rounds=rounds, round_size=count, passes=PASSES, batch=plan.batch, adapt=False, seed=plan.seed)
+        run = Run(rounds=rounds, round_size=count, passes=PASSES, batch=batch, adapt=False, seed=plan.seed)
 
         def pixels(number: int) -> Tensor:
             torch.manual_seed(plan.seed * rounds + number)
