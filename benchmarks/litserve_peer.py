@@ -1,40 +1,69 @@
-"""The peer: an undefended fp32 PyTorch ResNet-50 on LitServe. throughput.py starts it."""
+"""The peers on LitServe: an undefended fp32 PyTorch ResNet-50, or pixrinse's own decoder and engine."""
 
 import argparse
 import io
 
 import litserve
-import timm
-import torch
+import numpy as np
+import pi_heif
 from fastapi import Request
 from PIL import Image
+
+from pixrinse.models.engines import load_engine
+from pixrinse.models.engines.base import Sample
+from pixrinse.models.images import decode
+from pixrinse.models.noise import noise_seed
+from pixrinse.workers.settings import read_settings
 
 
 class ResNet(litserve.LitAPI):
     threads: int
 
     def setup(self, device: str) -> None:
-        torch.set_num_threads(self.threads)
-        self.model = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-        self.transform = timm.data.create_transform(**timm.data.resolve_model_data_config(self.model))
+        import timm  # Only this peer's workers need torch.
+        import torch
 
-    def decode_request(self, request: Request) -> torch.Tensor:  # LitServe then passes the parsed form.
+        pi_heif.register_heif_opener()
+        torch.set_num_threads(self.threads)
+        self.model = torch.inference_mode()(timm.create_model("resnet50.a1_in1k", pretrained=True).eval().forward)
+        self.transform = timm.data.create_transform(224, crop_pct=0.95, interpolation="bicubic")
+
+    def decode_request(self, request: Request):  # LitServe then passes the parsed form.
         return self.transform(Image.open(io.BytesIO(request["file"].file.read())).convert("RGB"))
 
-    def predict(self, images: torch.Tensor) -> torch.Tensor:
-        with torch.inference_mode():
-            return self.model(images if images.ndim == 4 else images[None]).softmax(1)
+    def predict(self, images):
+        return self.model(images if images.ndim == 4 else images[None]).softmax(1)
 
-    def encode_response(self, scores: torch.Tensor) -> dict[str, float]:
+    def encode_response(self, scores) -> dict[str, float]:
         return {"class_id": int(scores.argmax()), "confidence": float(scores.max())}
+
+
+class Defended(ResNet):
+    def setup(self, device: str) -> None:
+        settings = read_settings()
+        profile = settings.load_profile()
+        self.manifest = profile.manifest
+        self.engine = load_engine(profile, settings.home / "engines", settings.engine, settings.precision, self.threads)
+        self.engine.traits(self.manifest.default_purifier)
+
+    def decode_request(self, request: Request) -> Sample:
+        pixels = decode(request["file"].file.read(), self.manifest.input)
+        return Sample(pixels, noise_seed(pixels, "secret"))
+
+    def predict(self, samples: Sample | list[Sample]):
+        batch = samples if isinstance(samples, list) else [samples]
+        scores = np.exp(self.engine.classify(self.manifest.default_purifier, batch))
+        return scores / scores.sum(1, keepdims=True)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("port", "workers", "threads", "batch"):
         parser.add_argument(f"--{name}", type=int, required=True)
+    parser.add_argument("--defended", action="store_true")
     args = parser.parse_args()
-    api = ResNet(max_batch_size=args.batch, batch_timeout=0.005 if args.batch > 1 else 0, api_path="/classify")
+    kind = Defended if args.defended else ResNet
+    api = kind(max_batch_size=args.batch, batch_timeout=0.005 if args.batch > 1 else 0, api_path="/classify")
     api.threads = args.threads
     server = litserve.LitServer(api, accelerator="cpu", workers_per_device=args.workers, healthcheck_path="/readyz")
     server.run(host="127.0.0.1", port=args.port, num_api_servers=1, log_level="warning", generate_client_file=False)

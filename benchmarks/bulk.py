@@ -1,0 +1,105 @@
+"""Many files at once, beside the decoder and the engine in a bare loop; and how long a start takes."""
+
+import statistics
+import subprocess
+import time
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+from bench import PIXRINSE, Bench, Row, heading, line
+from servers import load, memory_mb, running, serving
+
+from pixrinse.models.engines import load_engine
+from pixrinse.models.engines.base import Engine, Sample
+from pixrinse.models.images import decode
+from pixrinse.models.noise import draw_noise, noise_seed
+from pixrinse.workers.settings import read_settings
+
+FEW, MANY, PER_CALL = 10, 10_000, 250
+BARE = "Our decoder and engine in a bare loop"
+
+
+def bulk(bench: Bench) -> Iterator[Row]:
+    engine, many = _engine(bench), bench.count(MANY, 2 * FEW)
+    per_call = min(PER_CALL, many // 2)
+    _bare_loop(bench, engine, FEW)
+    bare = {FEW: _bare_loop(bench, engine, FEW), many: _bare_loop(bench, engine, many // 5)}
+    print(heading("Files", "`/classify/batch`, server MB", "`pixrinse classify`, peak MB"))
+    with serving([PIXRINSE, "serve"]) as (url, server):
+        load(f"{url}/classify/batch", bench.jpegs, 1, parts=FEW)
+        for count, parts in [(FEW, FEW), (many, per_call)]:
+            target = "" if count == FEW else "0.85x"
+            rate = load(f"{url}/classify/batch", bench.jpegs, 1, calls=count // parts, parts=parts).per_second
+            yield Row(f"`/classify/batch`, {count:,} files", BARE, rate, bare[count], "images/s", target)
+            rate, peak = _command(bench, count)
+            yield Row(f"`pixrinse classify`, {count:,} files", "The same", rate, bare[count], "images/s", target)
+            print(line(f"{count:,}", f"{memory_mb(server):.0f}", f"{peak:.0f}"), flush=True)
+
+
+def stages(bench: Bench) -> Iterator[Row]:
+    """The CPU time of each stage, on one thread."""
+    engine, manifest = _engine(bench, threads=1), bench.profile.manifest
+    name, spent = manifest.default_purifier, {}
+
+    def timed(stage: str, function, *arguments):
+        started = time.process_time()
+        result = function(*arguments)
+        spent.setdefault(stage, []).append((time.process_time() - started) * 1000)
+        return result
+
+    for file in bench.jpegs[: bench.count(100, 5)]:
+        pixels = timed("Decoding and resizing", decode, file, manifest.input)
+        seed = timed("The keyed hash", noise_seed, pixels, "secret")
+        noise = timed("Drawing the noise", draw_noise, seed, engine.traits(name).noise_shape)
+        strength = engine.traits(name).strengths([Sample(pixels, seed)])
+        images = timed("The purifier", engine._purify, name, pixels[None], noise[None], strength)
+        timed("The classifier", engine._classify, name, images)
+    print(heading(f"Stage, on {engine.name}", "Median CPU ms"))
+    print(*(line(stage, f"{statistics.median(ms):.2f}") for stage, ms in spent.items()), sep="\n")
+    yield from ()
+
+
+def start(bench: Bench) -> Iterator[Row]:
+    helps, starts = [], []
+    for _ in range(bench.count(3)):
+        started = time.perf_counter()
+        subprocess.run([PIXRINSE, "--help"], check=True, capture_output=True)
+        helps.append(time.perf_counter() - started)
+        started = time.perf_counter()
+        with serving([PIXRINSE, "serve"]):
+            starts.append(time.perf_counter() - started)
+    yield Row("`pixrinse --help`", "", statistics.median(helps), None, "s", "0.3 s")
+    yield Row("A warm start, to ready", "", statistics.median(starts), None, "s", "5 s")
+
+
+def _engine(bench: Bench, threads: int | None = None) -> Engine:
+    settings = read_settings()
+    return load_engine(bench.profile, settings.home / "engines", settings.engine, settings.precision, threads)
+
+
+def _bare_loop(bench: Bench, engine: Engine, count: int) -> float:
+    """Every stream reads, decodes and classifies its own files."""
+    manifest, paths = bench.profile.manifest, list(bench.folder(count).iterdir())
+    size = min(engine.batch_size, -(-count // engine.streams))
+
+    def classify(start: int) -> None:
+        images = [decode(path.read_bytes(), manifest.input) for path in paths[start : start + size]]
+        engine.classify(manifest.default_purifier, [Sample(pixels, noise_seed(pixels, "secret")) for pixels in images])
+
+    with ThreadPoolExecutor(engine.streams) as pool:
+        list(pool.map(classify, [0] * engine.streams))
+        started = time.perf_counter()
+        list(pool.map(classify, range(0, count, size)))
+    return count / (time.perf_counter() - started)
+
+
+def _command(bench: Bench, count: int) -> tuple[float, float]:
+    """Files a second, from the start of the process to its end; and its peak memory."""
+    command, peak = [PIXRINSE, "classify", str(bench.folder(count)), "--json"], 0.0
+    started = time.perf_counter()
+    with running(command) as process:
+        while process.poll() is None:
+            peak = max(peak, process.memory_info().rss / 2**20)
+            time.sleep(0.05)
+        assert process.returncode == 0
+    return count / (time.perf_counter() - started), peak

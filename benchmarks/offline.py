@@ -1,0 +1,98 @@
+"""Evaluations, certificates, `sd` and training, each beside plain fp32 torch."""
+
+import re
+import statistics
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack
+from itertools import pairwise
+from unittest.mock import patch
+
+import numpy as np
+import torch
+from bench import HERE, PIXRINSE, Bench, Row
+from foolbox_peer import ATTACKS, VOTES
+from servers import load, serving
+from torch import Tensor
+
+from pixrinse.models.defence import load_classifier, load_defence
+from pixrinse.models.images import decode
+from pixrinse.models.smoothing import Sampling, find_smoother
+from pixrinse.models.tensors import best_device, to_images
+from pixrinse.models.training.recipes import pix2pix_recipe
+from pixrinse.models.training.trainer import Run, Trainer
+
+
+def evaluation(bench: Bench) -> Iterator[Row]:
+    """Each side is a process of its own, timed from its start to its end."""
+    folder, stock = bench.folder(count := bench.count(24)), load_classifier(bench.profile).to(best_device())
+    batch = _quickest_batch(bench, lambda images: stock(images.requires_grad_()).sum().backward())
+    options = [*(f"--attack={attack}" for attack in ATTACKS), f"--votes={VOTES}", f"--out={bench.scratch / 'report'}"]
+    ours = _seconds(_output, [PIXRINSE, "evaluate", folder, *options])
+    theirs = _seconds(_output, [sys.executable, HERE / "foolbox_peer.py", folder, f"--batch={batch}"])
+    yield Row(f"An evaluation of {count} images", f"A foolbox script, batch {batch}", ours, theirs, "s", "2.5x")
+
+
+def certify(bench: Bench) -> Iterator[Row]:
+    sampling = Sampling(samples=bench.count(100))
+    with serving([PIXRINSE, "serve"]) as (url, _):
+        load(f"{url}/certify?samples=1", bench.jpegs, 1)
+        ours = load(f"{url}/certify?samples={sampling.samples}", bench.jpegs, 1, calls=bench.count(3)).median_ms / 1000
+    defence = load_defence(bench.profile, find_smoother(bench.profile).purifier).to(best_device())
+    batch = _quickest_batch(bench, defence)
+    copies = _images(bench, 1).expand(sampling.draws, -1, -1, -1).split(batch)
+    theirs = _seconds(lambda: torch.cat([defence(images).argmax(1) for images in copies]).cpu())
+    yield Row(f"`/certify`, {sampling.samples} samples", f"An fp32 torch loop, batch {batch}", ours, theirs, "s", "4x")
+
+
+def sd(bench: Bench) -> Iterator[Row]:
+    size = 8 * bench.count(32, 8)
+    print("\n" + (table := _output([sys.executable, HERE / "stable_diffusion.py", f"--size={size}", "--repeats=2"])))
+    (_, ours), *peers = re.findall(r"^\| (.+?) \| ([\d.]+) \|", table, re.MULTILINE)
+    for peer, theirs in peers:
+        yield Row(f"`sd`, {size} pixels, random weights", peer, float(ours), float(theirs), "s", "2x")
+
+
+def training(bench: Bench) -> Iterator[Row]:
+    """Steps of the default recipe that go through the classifier, as most do."""
+    run = Run(rounds=1, round_size=bench.count(8, 2), passes=bench.count(7, 3))
+    pixels = (_images(bench, run.round_size) * 255).round().byte().permute(0, 2, 3, 1)
+
+    def step() -> float:
+        steps = Trainer(bench.profile, pix2pix_recipe("default", mirror=True), run).round(0, pixels)
+        ends = [(float(loss), time.perf_counter())[1] for loss in steps]
+        return statistics.median(later - earlier for earlier, later in pairwise(ends))
+
+    ours = step()
+    with ExitStack() as plain:  # The same loop, with its number type and its folded batch norms taken away.
+        plain.enter_context(patch("pixrinse.models.training.trainer.gradient_dtype", return_value=torch.float32))
+        plain.enter_context(patch("pixrinse.models.training.student.foldable", return_value=[]))
+        yield Row(f"A training step, batch {run.round_size}", "The same in eager fp32", ours, step(), "s", "2x")
+
+
+def _images(bench: Bench, count: int) -> Tensor:
+    files = (bench.jpegs * count)[:count]
+    pixels = np.stack([decode(file, bench.profile.manifest.input) for file in files])
+    return to_images(torch.from_numpy(pixels).to(best_device()))
+
+
+def _quickest_batch(bench: Bench, function: Callable[[Tensor], object]) -> int:
+    def cost(size: int) -> float:
+        return min(_seconds(function, _images(bench, size)) for _ in range(2)) / size
+
+    return min({bench.count(size) for size in (1, 2, 4, 8)}, key=cost)
+
+
+def _seconds(function: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def _output(command: list[object]) -> str:
+    result = subprocess.run(command, capture_output=True, text=True)
+    if result.returncode:
+        raise RuntimeError(f"{command} failed:\n{result.stderr[-2000:]}")
+    return result.stdout

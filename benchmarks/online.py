@@ -1,0 +1,104 @@
+"""/classify beside LitServe, and through Redis."""
+
+import itertools
+import statistics
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from bench import HERE, PIXRINSE, Bench, Row, heading, line
+from servers import Load, load, memory_mb, redis, running, serving
+
+from pixrinse.models.hardware import cores
+
+CLIENTS = 16
+PHOTO = "12-megapixel JPEG"
+UNDEFENDED = "Undefended fp32 ResNet-50 on LitServe"
+
+
+@dataclass
+class Measured:
+    busy: float
+    alone: Load | None = None
+    large_ms: dict[str, float] = field(default_factory=dict)
+    large_busy: float = 0
+
+
+def classify(bench: Bench) -> Iterator[Row]:
+    print(heading("Server", f"Requests a second, {CLIENTS} clients", "Median ms, 1 client", "Memory, MB"))
+    with serving([PIXRINSE, "serve"]) as server:
+        ours = _measure(bench, "pixrinse serve", *server, seconds=8, alone=True, large=True)
+    # Batching only delays a lone client, so latency and the large files are measured without it.
+    peers = [_litserve(bench, workers, batch) for workers, batch in itertools.product({1, cores()}, (1, 4, 8))]
+    lone = [peer for peer in peers if peer.alone]
+    yield Row(f"`/classify`, {CLIENTS} clients", UNDEFENDED, ours.busy, max(p.busy for p in peers), "images/s", "5x")
+    quickest = min(peer.alone.median_ms for peer in lone)
+    yield Row("`/classify`, median of one client", "The same", ours.alone.median_ms, quickest, "ms", "3x")
+    busiest = max(peer.large_busy for peer in lone)
+    yield Row(f"{PHOTO}, {CLIENTS} clients", "The same", ours.large_busy, busiest, "images/s", "4x")
+    for name, ms in ours.large_ms.items():
+        quickest = min(peer.large_ms[name] for peer in lone)
+        yield Row(f"{name}, one client", "The same", ms, quickest, "ms", "4x" if name == PHOTO else "")
+    hosted = max(_litserve(bench, cores(), batch, defended=True).busy for batch in (1, 4))
+    yield Row(f"`/classify`, {CLIENTS} clients", "Our engine on LitServe", ours.busy, hosted, "images/s", "1x")
+    with redis() as (env, _), running([PIXRINSE, "worker"], **env), serving([PIXRINSE, "gateway"], **env) as server:
+        queued = _measure(bench, "pixrinse gateway, with a worker and Redis", *server, seconds=8)
+    yield Row("The same through Redis", "Embedded", queued.busy, ours.busy, "images/s", "0.85x")
+
+    spans = {name: statistics.median(a["timing_ms"][name] for a in ours.alone.answers) for name in ("decode", "queue")}
+    spans["inference"] = statistics.median(answer["timing_ms"]["inference"] for answer in ours.alone.answers)
+    spans["HTTP, and the client"] = ours.alone.median_ms - sum(spans.values())
+    print(heading("A lone request", "Median ms"), *(line(name, f"{ms:.2f}") for name, ms in spans.items()), sep="\n")
+
+
+def gateways(bench: Bench, gpu_rate: int = 15_000) -> Iterator[Row]:
+    """The CPU that each part spends on an image, behind an engine that takes no time."""
+    with (
+        redis() as (env, queue),
+        running([sys.executable, str(HERE / "instant_worker.py")], **env) as worker,
+        serving([PIXRINSE, "gateway"], **env) as (url, gateway),
+    ):
+
+        def spent() -> dict[str, float]:
+            [loop] = (thread for thread in gateway.threads() if thread.id == gateway.pid)
+            parts = {"Gateway": gateway, "Redis": queue, "Worker, outside its engine": worker}
+            seconds = {name: sum(process.cpu_times()[:2]) for name, process in parts.items()}
+            return seconds | {"The gateway's event loop alone": loop.user_time + loop.system_time}
+
+        load(f"{url}/classify", bench.jpegs, 64)
+        before = spent()
+        count = len(load(f"{url}/classify", bench.jpegs, 64, 5 * bench.scale).answers)
+        costs = {name: (seconds - before[name]) / count for name, seconds in spent().items()}
+    print(heading("Part", "CPU ms an image", "Images a second on one core", f"Cores for {gpu_rate:,} a second"))
+    for name, seconds in costs.items():
+        print(line(name, f"{seconds * 1000:.2f}", f"{1 / max(seconds, 1e-6):,.0f}", f"{seconds * gpu_rate:.1f}"))
+    yield from ()
+
+
+def _litserve(bench: Bench, workers: int, batch: int, defended: bool = False) -> Measured:
+    options = [
+        f"--workers={workers}",
+        f"--threads={cores() // workers}",
+        f"--batch={batch}",
+        *["--defended"] * defended,
+    ]
+    name = f"LitServe, {'our engine' if defended else 'undefended'}, workers {workers}, batch {batch}"
+    with serving([sys.executable, str(HERE / "litserve_peer.py"), *options]) as server:
+        alone = batch == 1 and not defended
+        return _measure(bench, name, *server, seconds=4, alone=alone, large=alone)
+
+
+def _measure(bench: Bench, name: str, url: str, process, seconds: float, alone=False, large=False) -> Measured:
+    url += "/classify"
+    load(url, bench.jpegs, CLIENTS, bench.scale)
+    result = Measured(load(url, bench.jpegs, CLIENTS, seconds * bench.scale).per_second)
+    if alone:
+        result.alone = load(url, bench.jpegs, 1, 2 * bench.scale, calls=3)
+    latency = f"{result.alone.median_ms:.1f}" if alone else ""
+    print(line(name, f"{result.busy:.1f}", latency, f"{memory_mb(process):.0f}"), flush=True)
+    if large:
+        result.large_ms = {
+            n: load(url, files, 1, bench.scale, bench.count(3)).median_ms for n, files in bench.large.items()
+        }
+        result.large_busy = load(url, bench.large[PHOTO], CLIENTS, 2 * bench.scale, bench.count(2)).per_second
+    return result
