@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -48,11 +47,11 @@ class Engine(ABC):
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """Logits, of shape (N, classes)."""
-        return self._array(self._finite(self._classify(purifier, self._purified(purifier, samples))))
+        return self._finite(self._classify(purifier, self._purified(purifier, samples)))
 
     def purify(self, purifier: str, samples: Sequence[Sample]) -> Pixels:
         """What the classifier would see, the right way round."""
-        images = self._array(self._purified(purifier, samples)).transpose(0, 2, 3, 1)
+        images = self._purified(purifier, samples).transpose(0, 2, 3, 1)
         pixels: Pixels = (images.clip(0, 1) * 255).round().astype(np.uint8)
         return np.ascontiguousarray(pixels[:, :, ::-1] if self.traits(purifier).mirror else pixels)
 
@@ -65,26 +64,23 @@ class Engine(ABC):
             votes.append(np.concatenate([self.classify(purifier, batch).argmax(1) for batch in batches]))
         return votes
 
-    def _purified(self, purifier: str, samples: Sequence[Sample]) -> Any:
+    def _purified(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         traits = self.traits(purifier)
         noise = np.stack([draw_noise(sample.seed, traits.noise_shape) for sample in samples])
         pixels = np.stack([sample.pixels for sample in samples])
         return self._finite(self._purify(purifier, pixels, noise, traits.strengths(samples)))
 
     @staticmethod
-    def _finite(values: Any) -> Any:
+    def _finite(values: Floats) -> Floats:
         """Checked between the stages too: an int8 classifier would turn NaN into a number, and label it."""
         if not np.isfinite(float(values.sum())):
             raise ServiceError("inference_failed", "The defence produced NaN or infinity, so there is no answer.")
         return values
 
-    # Between these three, images stay in the engine's own kind of array, on its own device.
+    # The two stages. An engine that joins them replaces `classify` and `_purified` instead.
 
-    @abstractmethod
-    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Any: ...
+    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
+        raise NotImplementedError
 
-    @abstractmethod
-    def _classify(self, purifier: str, images: Any) -> Any: ...
-
-    @abstractmethod
-    def _array(self, values: Any) -> Floats: ...
+    def _classify(self, purifier: str, images: Floats) -> Floats:
+        raise NotImplementedError

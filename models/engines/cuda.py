@@ -18,7 +18,6 @@ from pixrinse.models.engines.fusion import fuse_classifier, fuse_purifier
 from pixrinse.models.engines.graphs import Graph, turn
 from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.philox import device_noise
-from pixrinse.models.images import Pixels
 from pixrinse.models.noise import Floats, seed_words
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
@@ -99,8 +98,7 @@ class CudaEngine(Engine):
             output = function(*inputs)[:count].to("cpu", non_blocking=True)
             finished = torch.cuda.current_stream().record_event()
         finished.synchronize()
-        values: Floats = self._finite(output.numpy())
-        return values
+        return self._finite(output.numpy())
 
     def _load(self, name: str) -> Resident:
         purifier, spec = load_purifier(self._profile, name), self._profile.manifest.purifiers[name]
@@ -132,12 +130,3 @@ class CudaEngine(Engine):
             except RuntimeError as error:
                 raise DeviceError("inference_failed", "The worker's GPU has failed.") from error
             raise
-
-    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
-        raise NotImplementedError
-
-    def _classify(self, purifier: str, images: Floats) -> Floats:
-        raise NotImplementedError
-
-    def _array(self, values: Floats) -> Floats:
-        return values

@@ -2,8 +2,8 @@
 
 from functools import partial
 
+import numpy as np
 import torch
-from torch import Tensor
 
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import load_classifier
@@ -21,8 +21,9 @@ class EagerPurifier:
         self.module = load_purifier(profile, name)
         self.traits = Traits(self.module.noise_shape, self.module.mirror, self.module.strength)
 
-    def __call__(self, pixels: Pixels, noise: Floats, strength: Floats) -> Tensor:
-        return self.module.at_strength(to_images(torch.from_numpy(pixels)), *map(torch.from_numpy, (noise, strength)))
+    def __call__(self, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
+        images, *rest = map(torch.from_numpy, (pixels, noise, strength))
+        return self.module.at_strength(to_images(images), *rest).numpy()
 
 
 class EagerEngine(Engine):
@@ -44,12 +45,8 @@ class EagerEngine(Engine):
     def _load_classifier(self, adapter: str) -> Classifier:
         return load_classifier(self._profile, adapter).accelerate(torch.device("cpu"), torch.float32)
 
-    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Tensor:
+    def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
         return self.purifiers[purifier](pixels, noise, strength)
 
-    def _classify(self, purifier: str, images: Tensor) -> Tensor:
-        logits: Tensor = self.classifiers[self._profile.adapter(purifier)](images)
-        return logits
-
-    def _array(self, values: Tensor) -> Floats:
-        return values.numpy()
+    def _classify(self, purifier: str, images: Floats) -> Floats:
+        return np.asarray(self.classifiers[self._profile.adapter(purifier)](torch.from_numpy(images)))

@@ -86,7 +86,6 @@ class Exporter:
         if not stage(*map(torch.from_numpy, example)).isfinite().all():
             raise SetupError("bad_profile", f"The purifier {names[0]!r} produces NaN or infinity.")
         graph = _convert(stage, example)
-        _batch_products(graph)
         if quantise:
             graph = quantise_purifier(graph, [inputs for _, inputs in rows])
         self._save(graph, "purifier", names)
@@ -123,16 +122,6 @@ def _one(value: float) -> Any:
 def _convert(module: nn.Module, example: list[Any]) -> Any:
     tensors = tuple(map(torch.from_numpy, example))
     return openvino.convert_model(module, example_input=tensors, input=[values.shape for values in example])
-
-
-def _batch_products(graph: Any) -> None:
-    """OpenVINO takes images times one matrix for a dense layer, whose float kernel is several times slower."""
-    for node in graph.get_ordered_ops():
-        if node.get_type_name() == "MatMul":
-            images, matrix = node.input_values()
-            if matrix.get_node().get_type_name() == "Constant" and (len(images.shape), len(matrix.shape)) == (4, 2):
-                copies = np.tile(matrix.get_node().data, (*list(images.shape)[:2], 1, 1))
-                node.input(1).replace_source_output(openvino.op.Constant(copies).output(0))
 
 
 if __name__ == "__main__":

@@ -84,9 +84,6 @@ class TunedEngine(Engine):
     def _classify(self, purifier: str, images: Floats) -> Floats:
         return self._stages[purifier].classifier(images)
 
-    def _array(self, values: Floats) -> Floats:
-        return values
-
     def _can_widen(self, name: str) -> bool:
         """Only the default, as it takes a second copy of the weights; and only if sharing the work changes no bit."""
         manifest = self._profile.manifest
@@ -123,4 +120,4 @@ class TunedEngine(Engine):
 
         limit_threads()
         eager = EagerPurifier(self._profile, name)
-        return eager.traits, lambda *inputs: eager(*inputs).numpy()
+        return eager.traits, eager
