@@ -85,7 +85,7 @@ class CudaEngine(Engine):
 
     def _run(self, resident: Resident, function: Callable[..., Tensor], samples: Sequence[Sample]) -> Floats:
         count = len(samples)
-        padded = [*samples, *samples[:1] * (bucket(count) - count)] if resident.capturable else samples
+        padded = [*samples, *[samples[0]] * (bucket(count) - count)] if resident.capturable else samples
         pixels = torch.empty(len(padded), *samples[0].pixels.shape, dtype=torch.uint8, pin_memory=True)
         gather([sample.pixels for sample in padded], pixels.numpy(), self._copiers)
         seeds = np.stack([seed_words(sample.seed) for sample in padded]).view(np.int64)

@@ -90,7 +90,8 @@ class TunedEngine(Engine):
         if self.streams == 1 or name != manifest.default_purifier or "purifier" not in self._index[name]:
             return False
         pixels = np.random.default_rng(0).integers(256, size=(manifest.input.size,) * 2 + (3,), dtype=np.uint8)
-        return np.array_equal(*(Engine.classify(engine, name, [Sample(pixels, 0)]) for engine in (self, self._wide)))
+        narrow, wide = (Engine.classify(engine, name, [Sample(pixels, 0)]) for engine in (self, self._wide))
+        return np.array_equal(narrow, wide)
 
     def _lazily(self, streams: int, width: int) -> Lazy[Stages]:
         graphs = Lazy(partial(self._compile, streams=streams, width=width))
