@@ -123,8 +123,7 @@ def test_a_classifier_that_int8_would_ruin_stays_in_float():
     images = np.random.default_rng(0).random((8, 1, 3, 2, 2), np.float32) * np.float32([1e4, 1, 1])[:, None, None]
     network = torch.nn.Sequential(layer, torch.nn.Flatten())
     graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 2, 2))
-    kept = quantise.quantise_classifier(graph, list(images))
-    assert "FakeQuantize" not in {node.get_type_name() for node in kept.get_ops()}
+    assert quantise.quantise_classifier(graph, list(images)) is None
 
 
 def test_a_processor_without_vnni_gets_float32(profile, monkeypatch):

@@ -96,10 +96,14 @@ class Exporter:
 
     def _export_classifier(self, names: list[str], images: list[Any], quantise: bool) -> None:
         classifier = load_classifier(self.profile, names[0]).accelerate(torch.device("cpu"), torch.float32)
+        classifier.check_size(images[0].shape[-1])
         if quantise:
             equalise(classifier, torch.from_numpy(np.concatenate(images)))
         graph = _convert(classifier, images[:1])
-        self._save(quantise_classifier(graph, images) if quantise else graph, "classifier", names)
+        rounded = quantise_classifier(graph, images) if quantise else None
+        self._save(graph if rounded is None else rounded, "classifier", names)
+        for name in names:
+            self.index[name]["int8_refused"] = quantise and rounded is None
 
     def _save(self, graph: Any, stage: str, names: list[str]) -> None:
         file = f"{stage}-{list(self.specs).index(names[0])}.xml"

@@ -23,10 +23,10 @@ def quantise_purifier(graph: Any, rows: list[list[Any]]) -> Any:
 
 
 def quantise_classifier(graph: Any, images: list[Any]) -> Any:
-    """Some architectures do not survive int8. They stay in float32."""
+    """None if it does not survive int8, as some architectures do not."""
     rounded = _quantise(graph.clone(), [[image] for image in images], [])
     exact, rough = (np.concatenate(list(map(runner(each), images[:CHECKED]))) for each in (graph, rounded))
-    return rounded if (rough - exact).std(1).mean() < MAX_ERROR * exact.std(1).mean() else graph
+    return rounded if (rough - exact).std(1).mean() < MAX_ERROR * exact.std(1).mean() else None
 
 
 def runner(graph: Any) -> Callable[[Any], Any]:

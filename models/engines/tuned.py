@@ -5,6 +5,7 @@ One image already keeps a core's vector units busy, and an answer then cannot de
 
 import copy
 import json
+import logging
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -21,6 +22,8 @@ from pixrinse.models.engines.runtime import openvino
 from pixrinse.models.images import Pixels
 from pixrinse.models.noise import Floats
 from pixrinse.models.profile import Profile
+
+log = logging.getLogger(__name__)
 
 WIDEST = 4  # More cores than this gain little on one image.
 
@@ -105,6 +108,8 @@ class TunedEngine(Engine):
     def _load(self, name: str, graphs: Lazy[Graph]) -> Stages:
         entry = self._index[name]
         classifier = graphs[entry["classifier"]]
+        if entry["int8_refused"]:
+            log.info("The classifier behind %s runs in float32, as int8 changed its answers too much.", name)
         if "purifier" not in entry:
             return Stages(*self._in_torch(name), classifier)
         graph = graphs[entry["purifier"]]
