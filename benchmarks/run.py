@@ -56,7 +56,8 @@ def main() -> None:
                 traceback.print_exc()
                 failed.append(name)
             print(f"\n<!-- {name}: {time.monotonic() - started:.0f} s -->", flush=True)
-    print(heading("Work", "Peer", "pixrinse", "The peer", "Gain", "Target"), *rows, sep="\n")
+    if rows:
+        print(heading("Work", "Peer", "pixrinse", "The peer", "Gain", "Target"), *rows, sep="\n")
     sys.exit(f"These failed: {', '.join(failed)}" if failed else 0)
 
 

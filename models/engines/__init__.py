@@ -9,20 +9,22 @@ from pixrinse.models.profile import Profile
 
 # Smaller inputs are quick in float32, and seldom resemble the photos that set the int8 ranges.
 SMALLEST_TUNED = 128
+TINY = 16  # Feature maps then shrink below a pooling window, which OpenVINO refuses.
 
 
 def choose_engine(engine: str = "auto", precision: str = "auto", profile: Profile | None = None) -> tuple[str, str]:
     """The runtime (cuda, torch or openvino) and the precision that these settings mean on this machine."""
     if engine != "openvino" and _has_gpu():
         return "cuda", "fp16" if precision in ("auto", "int8") else precision
-    if engine == "torch":
+    size = profile.manifest.input.size if profile else SMALLEST_TUNED
+    if engine == "torch" or (engine == "auto" and size <= TINY):
         return "torch", "fp32"
     if precision == "int8" != cpu_precision():
         raise SetupError("bad_setting", "int8 needs a processor with VNNI or AMX: without, it gives wrong answers.")
     if precision == "fp16":
         raise SetupError("bad_setting", "fp16 needs a GPU. On a CPU the precisions are int8, bf16 and fp32.")
     if precision == "auto":
-        precision = "fp32" if profile and profile.manifest.input.size < SMALLEST_TUNED else cpu_precision()
+        precision = "fp32" if size < SMALLEST_TUNED else cpu_precision()
     return "openvino", precision
 
 
