@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field
 from functools import partial
 
@@ -93,7 +93,8 @@ class CudaEngine(Engine):
         with torch.cuda.stream(self._uploads):
             inputs = [values.pin_memory().to(self._device, non_blocking=True) for values in hosted]
             uploaded = self._uploads.record_event()
-        with turn(), torch.no_grad():
+        # Only graphs need a turn. A slow purifier that took one would hold up the quick ones.
+        with turn() if resident.capturable else nullcontext(), torch.no_grad():
             uploaded.wait()
             output = function(*inputs)[:count].to("cpu", non_blocking=True)
             finished = torch.cuda.current_stream().record_event()
