@@ -16,6 +16,7 @@ cli = typer.Typer()
 class Defence(StrEnum):
     ours = "ours"
     ours_alone = "ours-alone"
+    ours_reduced = "ours-reduced"
     paper = "paper"
     adversarial_training = "adversarial-training"
     nl_means = "nl-means"

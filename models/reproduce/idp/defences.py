@@ -55,6 +55,13 @@ class Defences:
         return Contender(self.workshop.our_purifier(), self.stock)
 
     def ours(self) -> Contender:
+        return self._ours("our-classifier", scale=1)
+
+    def ours_reduced(self) -> Contender:
+        """An attack is tuned to the scale at which the classifier sees it, and loses force at another."""
+        return self._ours("our-reduced-classifier", scale=0.75)
+
+    def _ours(self, stage: str, scale: float) -> Contender:
         purifier, pool, plan = self.workshop.our_purifier(), self.pool, self.plan
         attacked = self.images(
             "pool-pgd", lambda: run_pgd(Victim(for_gradients(self.stock)), pool, plan.epsilon, plan.pool_steps)
@@ -67,7 +74,7 @@ class Defences:
 
         # The pool was mirrored before it was attacked, as an attacker's image would be.
         examples = Examples(len(pool), draw, mirror=False)
-        return Contender(purifier, self.workshop.retrained("our-classifier", examples, 1, purifier))
+        return Contender(purifier, self.workshop.retrained(stage, examples, 1, purifier, scale))
 
     def paper(self) -> Contender:
         purifier, examples = self.workshop.paper_purifier(), self.workshop.examples(self.workshop.train)

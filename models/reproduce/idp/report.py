@@ -16,6 +16,7 @@ TITLES = {
     "undefended": "Undefended",
     "ours-alone": "Ours, classifier unchanged",
     "ours": "Ours, classifier retrained",
+    "ours-reduced": "Ours, retrained at 3/4 size",
     "paper": "IDP, the paper's recipe",
     "adversarial-training": "Adversarial training",
     "nl-means": "NL-means",

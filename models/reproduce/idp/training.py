@@ -56,10 +56,16 @@ class Workshop:
     def examples(self, data: Split) -> Examples:
         return Examples(len(data), lambda batch: (data.images[batch], data.labels[batch]), self.plan.mirror)
 
-    def retrained(self, name: str, examples: Examples, share: float, purifier: Purifier | None = None) -> Classifier:
-        """The undefended classifier, with every layer trained further."""
+    def retrained(
+        self, name: str, examples: Examples, share: float, purifier: Purifier | None = None, scale: float = 1
+    ) -> Classifier:
+        """The undefended classifier, with every layer trained further. `scale` changes the size that it works at."""
+
+        def build() -> Classifier:
+            return Classifier(self.plan.model, copy.deepcopy(self.undefended.network), round(scale * self.plan.size))
+
         fitting = self._fitting(examples, share, 8e-4, purifier or Purifier(self.side))
-        return self.stages.network(name, lambda: copy.deepcopy(self.undefended), fitting)
+        return self.stages.network(name, build, fitting)
 
     def paper_purifier(self) -> Pix2Pix:
         return self._pix2pix(
