@@ -40,7 +40,9 @@ def test_the_wheel_serves_outside_the_checkout(deployment):
     assert {path.name for path in (site / "pixrinse").iterdir()} == {"app", "workers", "models"}
     script = "from pixrinse.app import cli; from pixrinse.models import profile; print(profile.BUILT_IN); cli.main()"
     server = deployment.spawn([sys.executable, "-uc", script, "serve", "--port", "0"], PYTHONPATH=site)
-    assert deployment.client(server).post("/classify", content=CAT).json()["class_id"] in CATS
+    client = deployment.client(server)
+    assert client.post("/classify", content=CAT).json()["class_id"] in CATS
+    assert [client.get(path).status_code for path in ("/", "/static/main.js", "/static/coffee.jpg")] == [200] * 3
     assert str(site) in server.log.read_text()
 
 
