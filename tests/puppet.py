@@ -53,9 +53,6 @@ class Puppet(Engine):
     def _classify(self, purifier, images):
         return np.eye(1000, dtype=np.float32)[(np.nan_to_num(images[:, 0, 0, 0]) * 255).round().astype(int)]
 
-    def _array(self, values):
-        return values
-
 
 @pytest.fixture(params=["memory", "redis"])
 def start(request, tmp_path, profile):
