@@ -21,7 +21,7 @@ lint: $(VENV)/.dev
 	PYTHONPATH=build/view $(BIN)/lint-imports
 
 bench: $(VENV)/.bench
-	$(BIN)/python benchmarks/throughput.py $(ARGS)
+	$(BIN)/python benchmarks/run.py $(ARGS)
 
 $(VENV)/.base: $(MANIFESTS)
 	$(PYTHON) -m venv $(VENV)
