@@ -71,6 +71,3 @@ class Linear(Engine):
     def _classify(self, purifier, images):
         lead = 200 * (images.mean((1, 2, 3)) - 0.5)
         return np.stack([-lead, lead], 1)
-
-    def _array(self, values):
-        return values

@@ -12,6 +12,7 @@ from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import Defence, load_classifier, load_defence
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
+from pixrinse.models.engines.eager import EagerEngine
 from pixrinse.models.engines.equalise import equalise
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.evaluation.attacker import Attacker
@@ -48,18 +49,16 @@ def test_the_wiener_filter_equals_its_fft_form(size):
     wiener = WienerFilter(torch.eye(size), torch.eye(size), torch.tensor([0.05, 0.1, 0.2]))
     images = torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(size))
     spectrum = torch.fft.fft2(torch.einsum("oc,nchw->nohw", OPPONENT, images))
-    filtered = torch.einsum("oc,nohw->nchw", OPPONENT, torch.fft.ifft2(spectrum * wiener.gain).real)
+    gain = 1 / (1 + wiener.sigma**2 * wiener.inverse_power)
+    filtered = torch.einsum("oc,nohw->nchw", OPPONENT, torch.fft.ifft2(spectrum * gain).real)
     torch.testing.assert_close(wiener(images, torch.zeros_like(images)), filtered)
 
 
 @pytest.mark.parametrize(("size", "mirror"), [(176, True), (256, False)])
 def test_the_filters_resampling_matches_the_training_target(samples, size, mirror):
-    purifier = Pix2Pix(224, size=size, luma_noise=0, chroma_noise=0, mirror=mirror, width=4).eval()
-    purifier.wiener.gain.fill_(1)
+    purifier = Pix2Pix(224, size=size, luma_noise=0, chroma_noise=0, mirror=mirror, width=0, wiener=False)
     images = images_of(samples)
-    torch.testing.assert_close(
-        purifier.wiener(images, torch.ones(1)).clamp(0, 1), purifier.target(images), atol=1e-4, rtol=0
-    )
+    torch.testing.assert_close(purifier(images, torch.ones(1)), purifier.target(images), atol=1e-4, rtol=0)
 
 
 def test_the_purifier_has_exact_gradients(profile, samples):
@@ -105,11 +104,11 @@ def test_each_engine_agrees_with_the_module(profile, engines, samples, expected,
 
 def test_the_device_is_chosen_automatically(embedded):
     [engine] = embedded.http.get("/admin/status", headers=ADMIN).json()["workers"].values()
-    assert engine == "torch fp32 cuda" if torch.cuda.is_available() else engine.startswith("openvino")
+    assert engine == "torch fp16 cuda" if torch.cuda.is_available() else engine.startswith("openvino")
 
 
-def test_a_real_purifier_that_yields_nan_is_an_error(profile, engines, samples):
-    engine = load_engine(profile, engines, "torch")
+def test_a_real_purifier_that_yields_nan_is_an_error(profile, samples):
+    engine = EagerEngine(profile)
     engine.purifiers["pix2pix"].module.generator.head.bias.fill_(float("nan"))
     with pytest.raises(ServiceError, match="NaN"):
         engine.classify("pix2pix", samples)

@@ -4,9 +4,7 @@ import random
 import re
 from dataclasses import dataclass
 
-from pixrinse.models.evaluation.spec import DEFAULT_BATCH, AttackSpec, CertifySpec, EvaluationSpec
-
-SHARD_IMAGES = DEFAULT_BATCH
+from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec, EvaluationSpec
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from pixrinse.models.attacks.victim import Goal, Model, Victim
 
 SIZE_STEPS = 14  # Aware attacks keep to a few sizes, as a GPU plans its convolutions anew for each.
 
-Target = Literal["stock", "surrogate", "adapted", "defence"]
+Target = Literal["stock", "surrogate", "adapted"]
 
 
 @dataclass(frozen=True)

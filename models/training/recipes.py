@@ -130,8 +130,9 @@ ABLATIONS: dict[str, dict[str, Any]] = {
 
 def pix2pix_recipe(name: str, mirror: bool, without: Sequence[str] = ()) -> Pix2PixRecipe:
     recipe = PIX2PIX[name]
-    changes = {key: value for part in without for key, value in ABLATIONS[part].items()}
-    return replace(recipe, **{"mirror": recipe.mirror and mirror} | changes)
+    for part in without:
+        recipe = replace(recipe, **ABLATIONS[part])
+    return replace(recipe, mirror=recipe.mirror and mirror)
 
 
 def diffusion_recipe(sigma: float, width: int, attacked: float, epsilon: float) -> DiffusionRecipe:

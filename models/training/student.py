@@ -19,9 +19,9 @@ class Student:
     """
 
     def __init__(self, stock: Classifier, budget: int) -> None:
-        self.classifier = copy.deepcopy(stock).to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        self.classifier = copy.deepcopy(stock).to(memory_format=torch.channels_last)
         network = self.classifier.network
-        self.weights: dict[str, nn.Parameter] = {}  # By their names in the stock network.
+        self.weights: dict[str, Tensor] = {}  # By their names in the stock network.
         for name, module in network.named_modules():
             if isinstance(module, nn.Conv2d):
                 budget -= module.weight.numel()

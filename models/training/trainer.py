@@ -50,7 +50,7 @@ class Trainer:
         dtype = gradient_dtype(self.device)
         self.autocast = partial(torch.autocast, self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
         self.epsilons = torch.tensor(recipe.epsilons, device=self.device) / 255
-        self.adapted: dict[str, nn.Parameter] = {}
+        self.adapted: dict[str, Tensor] = {}
         adaptation = []
         if recipe.pixel_only_share < 1:
             self.classifier = self.stock = load_classifier(base).to(self.device)
@@ -66,7 +66,7 @@ class Trainer:
         self.purifier: Any = KINDS[recipe.kind](size, **next(iter(recipe.settings(size).values())))
         self.discriminator = PatchGAN() if recipe.adversarial_weight else nn.Identity()
         self.networks: Any = nn.ModuleDict({"purifier": self.purifier, "discriminator": self.discriminator})
-        self.networks.to(self.device, memory_format=torch.channels_last)
+        self.networks.to(self.device).to(memory_format=torch.channels_last)
         own = {"params": list(self.networks.parameters()), "peak": recipe.rate}
         self.networks["adapted"] = nn.ParameterList(self.adapted.values())
         self.trained = [*self.purifier.parameters(), *self.adapted.values()]
@@ -85,7 +85,6 @@ class Trainer:
             directions, *references = self._consult_classifier(number, clean, targets)
         orders = (torch.randperm(len(clean)).to(self.device) for _ in range(self.run.passes))
         batches = [batch for order in orders for batch in order.split(self.run.batch)]
-        self.purifier.train()
         for step, batch in enumerate(batches, number * self.round_steps):
             rate = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.steps)) / 2
             for group in self.optimizer.param_groups:
@@ -100,12 +99,10 @@ class Trainer:
 
     def _consult_classifier(self, number: int, clean: Tensor, targets: Tensor) -> list[Tensor]:
         """Attack directions; the logits to imitate; and the features of the targets."""
-        self.purifier.eval()
         models: dict[Target, Model] = {
             "stock": self.stock,
             "surrogate": lambda images: self.surrogate(images),
             "adapted": self.autocast()(lambda images: self.classifier(images)),
-            "defence": lambda images: self.autocast()(self.classifier)(self._purify(images)[1].clamp(0, 1)),
         }
         rows = []
         batches = list(zip(clean.split(self.run.batch), targets.split(self.run.batch), strict=True))
@@ -124,15 +121,11 @@ class Trainer:
             rows.append([direction, logits, *features])
         return [torch.cat(column) for column in zip(*rows, strict=True)]
 
-    def _purify(self, sources: Tensor) -> tuple[Tensor, Tensor]:
-        """What the network is given, and what it makes of it."""
-        inputs = self.recipe.corrupt(self.purifier, sources)
-        with self.autocast():
-            return inputs[0], self.recipe.restore(self.purifier, *inputs)
-
     def _step(self, sources: Tensor, targets: Tensor, references: list[Tensor]) -> Tensor:
         self.optimizer.zero_grad()
-        given, outputs = self._purify(sources)
+        given, *rest = self.recipe.corrupt(self.purifier, sources)
+        with self.autocast():
+            outputs = self.recipe.restore(self.purifier, given, *rest)
         loss = F.l1_loss(outputs, targets) + F.mse_loss(outputs, targets)
         if self.recipe.adversarial_weight:
             with self.autocast():
