@@ -1,6 +1,7 @@
 """A profile's label file."""
 
 import json
+import re
 from pathlib import Path
 from typing import Any
 
@@ -8,11 +9,13 @@ from charset_normalizer import from_bytes
 
 from pixrinse.models.errors import SetupError
 
+INDEXED = re.compile(r'"?(\d{1,9})"?\s*[,;\t]\s*"?(.+?)"?\s*')  # A row of a table: an index, then a name.
+
 
 def to_text(data: bytes) -> str:
     """As editors and spreadsheets save it. Anything else gives an empty string."""
     # Valid UTF-8 is never guessed at: a profile's fingerprint rests on its labels.
-    if b"\0" not in data and data.decode(errors="ignore").encode() == data:
+    if b"\0" not in data[:2] and data.decode(errors="ignore").encode() == data:
         return data.decode("utf-8-sig")
     return str(from_bytes(data, cp_isolation=["utf_16", "cp1252"], threshold=10).best() or "")
 
@@ -20,7 +23,12 @@ def to_text(data: bytes) -> str:
 def read_labels(path: Path) -> list[list[str]]:
     """For each class, the name to show and then any other names."""
     text = to_text(path.read_bytes()).strip()
-    lines = _from_json(text, path) if path.suffix.lower() == ".json" else text.splitlines()
+    lines = text.splitlines()
+    rows = [INDEXED.fullmatch(line) for line in lines if line.strip(",; \t")]
+    if path.suffix.lower() == ".json":
+        lines = _from_json(text, path)
+    elif path.suffix.lower() in (".csv", ".tsv") and len(rows) > 1 and not rows[0] and all(rows[1:]):
+        lines = _in_order([(int(row[1]), row[2]) for row in rows if row], path)
     names = [[" ".join(name.split()) for name in line.split(",")] for line in lines]
     for number, (shown, *_) in enumerate(names or [[""]], 1):
         if not shown:
@@ -35,13 +43,18 @@ def _from_json(text: str, path: Path) -> list[str]:
         if isinstance(found, dict):
             found = found.get("id2label") or found.get("label_names") or found
         if isinstance(found, dict):
-            pairs = [(b, a) if isinstance(b, int) else (int(a), b) for a, b in found.items()]
-            found = [*map(dict(pairs).__getitem__, range(len(pairs)))]
+            found = _in_order([(b, a) if isinstance(b, int) else (int(a), b) for a, b in found.items()], path)
         if not isinstance(found, list) or not all(isinstance(name, str | int) for name in found):
             raise ValueError("it holds something else")
-    except (ValueError, KeyError) as error:
-        reason = f"no class has the index {error}" if isinstance(error, KeyError) else error
+    except ValueError as error:
         raise SetupError(
-            "bad_profile", f"{path} must list the class names, or map indices from 0 to names or back: {reason}."
+            "bad_profile", f"{path} must list the class names, or map indices from 0 to names or back: {error}."
         ) from error
     return [str(name) for name in found]
+
+
+def _in_order(pairs: list[tuple[int, Any]], path: Path) -> list[Any]:
+    names = dict(pairs)
+    if missing := set(range(len(pairs))) - names.keys():
+        raise SetupError("bad_profile", f"{path} gives no class the index {min(missing)}. Indices start at 0.")
+    return [names[index] for index in range(len(pairs))]

@@ -140,6 +140,7 @@ def test_an_adapter_fits_only_the_weights_that_it_was_made_for(tmp_path):
     [
         ("labels.txt", "café\r\ndog\r\n\r\n".encode("utf-16")),
         ("labels.txt", "café\rdog".encode("cp1252")),
+        ("labels.csv", 'id;name\r\n1;"dog"\r\n0;café\r\n;\r\n'.encode("utf-8-sig")),
         ("labels.json", '["café", "dog"]'.encode("utf-8-sig")),
         ("labels.json", '{"dog": 1, "café": 0}'.encode()),
         ("config.json", '{"id2label": {"1": "dog", "0": "café"}}'.encode()),
