@@ -47,7 +47,7 @@ def fit(
     """
     device = next(network.parameters()).device
     others = [parameter for parameter in network.parameters() if not any(parameter is other for other in boosted)]
-    groups = [{"params": others}, {"params": list(boosted)}]
+    groups: list[dict[str, Any]] = [{"params": others}, {"params": list(boosted)}]
     fused = device.type == "cpu" or None  # With None, a GPU uses a quick form that takes any memory layout.
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.weight_decay, fused=fused)
     checkpoint = Checkpoint(path, asdict(schedule) | (notes or {}), network, optimizer)

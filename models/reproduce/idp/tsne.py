@@ -1,5 +1,6 @@
 """The paper's t-SNE figure, and its distances and inertias."""
 
+from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
@@ -27,7 +28,7 @@ FIGURE = """{% from "charts.html" import scatter_plot %}
 </svg>"""
 
 
-def draw_tsne(measured: Measurements, defences: list[str], path: Path) -> Table:
+def draw_tsne(measured: Measurements, defences: Sequence[str], path: Path) -> Table:
     labels, stock = measured.test.labels[:IMAGES].tolist(), measured.logits["undefended"]
     panels: dict[str, dict[str, list[list[float]]]] = {}
     rows: dict[str, Cells] = {}
