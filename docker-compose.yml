@@ -93,8 +93,10 @@ services:
     <<: *hardened
     image: redis:7-alpine
     user: redis
+    # Each rewrite of the append-only file copies the whole queue, so they are kept rare and cheap.
     command: >-
       redis-server --appendonly yes --save "" --maxmemory 512mb --maxmemory-policy noeviction
+      --auto-aof-rewrite-min-size 256mb --rdbcompression no
       --requirepass ${REDIS_PASSWORD:?see docs/deployment.md}
     environment:
       REDISCLI_AUTH: ${REDIS_PASSWORD:?see docs/deployment.md}

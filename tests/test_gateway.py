@@ -21,6 +21,7 @@ from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.workers.logs import JsonLines, TextLines, fields
 from pixrinse.workers.settings import Settings
 from pixrinse.workers.transports.memory import MemoryQueue
+from pixrinse.workers.transports.redis_dispatcher import fair_room
 
 from pictures import save
 from services import ADMIN, ROOT, eventually, headers_only, problem
@@ -93,6 +94,12 @@ def test_each_key_has_one_rate_limit_over_all_gateways(start):
     for key, served in [("two", 3), ("admin-token", 5)]:
         batch = first.client.post("/classify/batch", files=[("file", grey(1))] * 5, headers=bearer(key))
         assert sum("class_id" in row for row in batch.json()["results"]) == served
+
+
+@given(st.integers(1, 1000), st.integers(1, 16), st.integers(0, 1000))
+def test_evenly_loaded_gateways_share_the_queue_and_a_lone_busy_one_gets_it_all(size, gateways, each):
+    assert size <= gateways * fair_room(size, gateways, each, each * gateways) < size + gateways
+    assert fair_room(size, gateways, size, size) == size
 
 
 def test_a_count_lapses():

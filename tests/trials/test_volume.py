@@ -42,7 +42,8 @@ def test_overload(tmp_path, engines, size, report):
         def measure(**options):
             """After the queue has filled: the answers, the slowest probe, and memory halfway and at the end."""
             with cluster.load(photos, **options) as load:
-                time.sleep(size(0.5, 5))
+                eventually(lambda: len(load.answers) > 2 * load.clients)
+                time.sleep(size(0, 5))
                 start, probes, memory = time.monotonic(), [], []
                 for part in (0.5, 1):
                     while time.monotonic() < start + seconds * part:
@@ -56,7 +57,7 @@ def test_overload(tmp_path, engines, size, report):
 
         peak = max(measure(clients=clients)[1] for clients in size([32], [16, 64]))
         load, goodput, offered, probe, memory = measure(clients=500, rate=10 * peak)
-        burst = cluster.load(photos, clients=500, total=500).finish()
+        burst = cluster.load(photos, clients=500, total=500).finish() if size(False, True) else load
 
     refused = [answer for answer in load.answers if answer.status == 429]
     report(

@@ -18,6 +18,7 @@ class Dispatcher(ABC):
     def __init__(self, size: int, secret: str) -> None:
         self.secret = secret
         self._size = size
+        self._enqueued = 0  # Those of the waiting tasks that have reached the queue.
         self._roster: list[Worker] = []
         self._waiting: dict[str, asyncio.Future[Reply]] = {}
 
@@ -66,11 +67,14 @@ class Dispatcher(ABC):
         try:
             async with asyncio.timeout(task.deadline - time.monotonic()):
                 receipt = await self._enqueue(task)
+                self._enqueued += 1
                 try:
                     return await answer
                 except asyncio.CancelledError:
                     await self._withdraw(task, receipt)
                     raise
+                finally:
+                    self._enqueued -= 1
         except TimeoutError:
             raise too_late() from None
         finally:

@@ -30,6 +30,15 @@ def _unavailable() -> ServiceError:
     return ServiceError("queue_unavailable", "The queue's Redis server is unreachable or full. Try again shortly.")
 
 
+def fair_room(size: int, gateways: int, mine: int, depth: int) -> int:
+    """An equal share of the queue, and more only while the others leave theirs unused.
+
+    If each gateway admitted a whole queue's worth, the surplus would be read and decoded before Redis refused it.
+    """
+    share, theirs = math.ceil(size / gateways), max(0, depth - mine)
+    return max(share, min(share + mine - theirs, size - 2 * theirs))
+
+
 class RedisDispatcher(Dispatcher):
     def __init__(self, url: str, keys: Keys, size: int, secret: str, *, share_secret: bool) -> None:
         """With `share_secret`, the first gateway's secret becomes every gateway's, so that their answers agree."""
@@ -116,7 +125,7 @@ class RedisDispatcher(Dispatcher):
                 self._deliver(unpack_reply(data))
 
     async def _look_around(self) -> None:
-        keys = self._keys
+        keys, before = self._keys, self._enqueued
         survey = self._survey(
             [keys.gateways, keys.workers, SECRET_KEY, *keys.tasks.values()],
             [self._member, GATEWAY_LAPSE_S, self.secret if self._share_secret else ""],
@@ -127,9 +136,7 @@ class RedisDispatcher(Dispatcher):
         if len({member.split()[1] for member in gateways}) > 1:
             self._warn("Gateways differ in PIXRINSE_SECRET, so one image can get two answers. Give them the same.")
         self.secret = secret.decode() or self.secret
-        # A fair share, or what is left if the others' tasks double. More would be decoded, only to be refused.
-        theirs = max(0, sum(depths) - len(self._waiting))
-        self._room = max(self._size - 2 * theirs, math.ceil(self._size / len(gateways)))
+        self._room = fair_room(self._size, len(gateways), min(before, self._enqueued), sum(depths))
         self._depths = dict(zip(keys.tasks, depths, strict=True))
         self._roster = [unpack_worker(member) for member in workers]
         self._reachable = True

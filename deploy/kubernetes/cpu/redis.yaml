@@ -20,7 +20,7 @@ spec:
         - name: redis
           image: redis:7-alpine
           args: [--appendonly, "yes", --save, "", --maxmemory, 512mb, --maxmemory-policy, noeviction,
-                 --requirepass, $(REDISCLI_AUTH)]
+                 --auto-aof-rewrite-min-size, 256mb, --rdbcompression, "no", --requirepass, $(REDISCLI_AUTH)]
           env:
             - name: REDISCLI_AUTH
               valueFrom:
