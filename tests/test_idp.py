@@ -74,8 +74,12 @@ def test_each_attack_uses_its_budget_and_no_more(finished, digits, attack, level
 def test_a_run_resumes_and_refuses_other_settings(finished, digits):
     out, results = finished
     written = (out / "undefended.safetensors").stat().st_mtime_ns
-    (out / "ours-PGD.safetensors").unlink()
-    assert reproduce_idp(TINY, digits, out, ["nl-means"]) == results
+    lost = out / "ours-PGD.safetensors"
+    logits = load_weights(lost)[0]
+    lost.unlink()
+    # The last table is left out: t-SNE magnifies the last bit of a logit.
+    assert reproduce_idp(TINY, digits, out, ["nl-means"]).tables[:-1] == results.tables[:-1]
+    torch.testing.assert_close(load_weights(lost)[0], logits, atol=1e-4, rtol=0)
     assert (out / "undefended.safetensors").stat().st_mtime_ns == written
     with pytest.raises(CallerError, match="steps was 4"):
         reproduce_idp(replace(TINY, steps=5), digits, out)

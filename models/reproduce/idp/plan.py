@@ -32,9 +32,8 @@ class Plan:
     seed: int = 0
 
     def schedule(self, share: float, count: int, rate: float) -> Schedule:
-        """`rate` is for a batch of 256."""
         epochs = max(1, round(share * self.seen / count))
-        return Schedule(epochs, self.batch, rate * (self.batch / 256) ** 0.5, checkpoint_s=60)
+        return Schedule(epochs, self.batch, rate, checkpoint_s=60)
 
     def quick(self) -> "Plan":
         return replace(
