@@ -25,8 +25,9 @@ COPY --from=build-wheel /wheel /wheel
 RUN pip install --no-deps /wheel/*.whl
 
 FROM build AS build-worker
-ARG TORCH_INDEX=https://download.pytorch.org/whl/cpu
-RUN pip install --index-url "$TORCH_INDEX" torch torchvision
+# An index of CPU builds saves several gigabytes.
+ARG TORCH_INDEX=
+RUN pip install ${TORCH_INDEX:+--index-url "$TORCH_INDEX"} torch torchvision
 RUN pip install -r requirements/worker.txt
 COPY --from=build-wheel /wheel /wheel
 RUN pip install --no-deps /wheel/*.whl
