@@ -1,41 +1,35 @@
-"""Draws tradeoffs.png, clean against robust accuracy, from the report.json files that are named. It needs matplotlib."""
+"""Draws tradeoffs.png, clean against robust accuracy, from the first table of figures in results.md."""
 
-import json
-import sys
-from collections import defaultdict
+from itertools import takewhile
 from pathlib import Path
 
 from matplotlib import pyplot
 
-PANELS = {
-    ("transfer", "pgd 8/255"): "transfer: PGD at 8/255",
-    ("classifier", "pgd 4/255"): "classifier: PGD at 4/255",
-    ("classifier", "aware 4/255"): "classifier: aware at 4/255",
-    ("adaptive", "pgd 4/255"): "adaptive: PGD at 4/255",
-}
+HERE = Path(__file__).parent
+PANELS = ["transfer PGD 8", "classifier PGD 4", "classifier aware 4", "adaptive PGD 4"]
+
+
+def figures() -> dict[str, dict[str, str]]:
+    """Each purifier's cells, by their headings."""
+    text = (HERE / "results.md").read_text()
+    lines = takewhile(bool, text[text.index("| Purifier | Clean") :].splitlines())
+    head, _, *rows = ([cell.strip(" *").replace("`", "") for cell in line.split("|")[1:-1]] for line in lines)
+    return {row[0]: dict(zip(head, row, strict=True)) for row in rows if "," not in row[0]}
 
 
 def main() -> None:
-    """Where reports overlap, the figure from the most images counts."""
-    rows = [row for path in sys.argv[1:] for row in json.loads(Path(path).read_text())["results"]]
-    points = defaultdict(dict)
-    for row in sorted(rows, key=lambda row: row["images"]):
-        points[row["threat"], row["title"].split(",")[0]][row["purifier"]] = row
-    clean = points[None, "clean"]
-    figure, panels = pyplot.subplots(2, 2, figsize=(9, 7), sharex=True, sharey=True, layout="constrained")
-    for panel, (attack, title) in zip(panels.flat, PANELS.items(), strict=True):
-        for index, name in enumerate(clean):
-            if row := points[attack].get(name):
-                y, (low, high) = 100 * row["accuracy"], (100 * bound for bound in row["ci95"])
+    figure, panels = pyplot.subplots(2, 2, figsize=(9, 6.5), sharex=True, sharey=True, layout="constrained")
+    for panel, attack in zip(panels.flat, PANELS, strict=True):
+        for index, (name, row) in enumerate(figures().items()):
+            if row[attack]:
                 marker = "o" if name.startswith(("pix2pix", "diffusion")) else "x"
-                style = {"fmt": marker, "color": f"C{index}", "elinewidth": 0.7, "label": name}
-                panel.errorbar(100 * clean[name]["accuracy"], y, [[y - low], [high - y]], **style)
-        panel.set(title=title, ylim=(-3, 100))
+                panel.plot(float(row["Clean"]), float(row[attack]), marker, color=f"C{index}", ms=8, label=name)
+        panel.set(title=f"{attack}/255", ylim=(-4, 100))
         panel.grid(alpha=0.25)
-    figure.legend(*panels[0, 1].get_legend_handles_labels(), loc="outside right center", frameon=False)
+    figure.legend(*panels[0, 0].get_legend_handles_labels(), loc="outside right center", frameon=False)
     figure.supxlabel("Clean accuracy, %")
-    figure.supylabel("Accuracy under attack, %, with its 95% interval")
-    figure.savefig(Path(__file__).with_suffix(".png"), dpi=100)
+    figure.supylabel("Accuracy under attack, %")
+    figure.savefig(HERE / "tradeoffs.png", dpi=100)
 
 
 if __name__ == "__main__":

@@ -20,7 +20,7 @@ CAT = (ROOT / "models/samples/cat.jpg").read_bytes()
 COFFEE = (ROOT / "models/samples/coffee.jpg").read_bytes()
 CATS = {281, 282, 285}
 ESPRESSO = 967
-ADMIN = {"Authorization": "Bearer admin-token"}
+ADMIN = {"Authorization": "Bearer admin-token"}  # Give a copy to tritonclient, which adds to it.
 PIXRINSE = [str(Path(sys.executable).with_name("pixrinse"))]
 PORTS = itertools.count(10_000 + os.getpid() % 100 * 200)
 

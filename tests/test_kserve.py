@@ -106,7 +106,7 @@ def test_keys_and_limits_are_those_of_classify(deployment, distributed):
         assert triton.is_server_live() and triton.is_server_ready()
         assert triton.infer("pixrinse", tensor(FILES), headers=key).as_numpy("label").shape == (2,)
         assert refusal(triton, headers=key)[0] == 429
-        assert triton.infer("pixrinse", tensor(FILES), headers=ADMIN, parameters={"purifier": "none"})
+        assert triton.infer("pixrinse", tensor(FILES), headers=dict(ADMIN), parameters={"purifier": "none"})
         assert refusal(triton) == (401, "This needs a valid API key, as 'Authorization: Bearer KEY'.")
     assert headers_only(gateway.url, INFER, ADMIN | {"Content-Length": 2**21}) == 413
 

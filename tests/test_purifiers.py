@@ -63,7 +63,10 @@ def test_every_purifier_is_served(embedded, name):
     image = Image.open(
         io.BytesIO(embedded.http.post(f"/purify?purifier={name}", content=COFFEE, headers=ADMIN).content)
     )
-    assert difference(image, Image.fromarray(CLEAN[1]).resize(image.size)) < 10
+    # Diffusion has to rebuild the image from heavy noise, so it may stray further.
+    limit = 20 if PROFILE.manifest.purifiers[name].kind == "diffusion" else 10
+    upright = Image.fromarray(CLEAN[1]).resize(image.size)
+    assert difference(image, upright) < limit < difference(image, upright.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
 
 
 def test_jpeg_matches_libjpeg():

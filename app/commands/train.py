@@ -21,6 +21,7 @@ Passes = Annotated[int, Option(min=1, help="How often each crop is used.")]
 Batch = Annotated[int, Option(min=1, help="Crops in a step. Use 64 or more on a GPU.")]
 Mirror = Annotated[bool, Option(help="Turn it off for digits, text and signs.")]
 Adapt = Annotated[bool, Option(help="Also fit the classifier's first layers and batch norms to purified images.")]
+Keep = Annotated[float, Option(min=0, max=1, help="The share of that change to serve.")]
 
 
 class Part(StrEnum):
@@ -45,9 +46,7 @@ def pix2pix(
     surrogate: Annotated[str, Option(help="The timm model that transfer attacks come from.")] = "resnet18.a1_in1k",
     mirror: Mirror = True,
     adapt: Adapt = True,
-    keep: Annotated[
-        float, Option(min=0, max=1, help="The share of that change to serve. Less favours clean accuracy.")
-    ] = 1,
+    keep: Keep = 0.5,
     without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
 ) -> None:
@@ -84,6 +83,7 @@ def diffusion(
     batch: Batch = 8,
     mirror: Mirror = True,
     adapt: Adapt = True,
+    keep: Keep = 1,
     seed: int = 0,
 ) -> None:
     """Train a diffusion purifier, for the classifier of PIXRINSE_PROFILE. Repeat the command to resume."""
@@ -101,7 +101,7 @@ def diffusion(
 
         train_latent(base, data, out, LatentRecipe(width or 16, attacked, size), run, strength)
     else:
-        train_purifier(base, data, out, diffusion_recipe(sigma or 0.25, width or 64, attacked, size), run)
+        train_purifier(base, data, out, diffusion_recipe(sigma or 0.25, width or 64, attacked, size), run, keep)
     say_done(out)
 
 
