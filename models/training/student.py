@@ -18,7 +18,7 @@ class Student:
     For ResNet-50, 1.5 million are its stem and first two stages: those that meet the noise, and few enough to ship.
     """
 
-    def __init__(self, stock: Classifier, budget: int) -> None:
+    def __init__(self, stock: Classifier, budget: int, dtype: torch.dtype = torch.float32) -> None:
         self.classifier = copy.deepcopy(stock).to(memory_format=torch.channels_last)
         network = self.classifier.network
         self.weights: dict[str, Tensor] = {}  # By their names in the stock network.
@@ -27,9 +27,13 @@ class Student:
                 budget -= module.weight.numel()
             if isinstance(module, nn.BatchNorm2d) or (isinstance(module, nn.Conv2d) and budget >= 0):
                 self.weights |= {key: weight.requires_grad_() for key, weight in module.named_parameters(name)}
-        for convolution, norm in foldable(network):
-            network.set_submodule(convolution, _Folded(network.get_submodule(convolution), network.get_submodule(norm)))
-            network.set_submodule(norm, nn.Identity())
+            elif isinstance(module, nn.Conv2d):
+                module.to(dtype)  # Once, where autocast would do it at every step.
+        for name, norm in foldable(network):
+            # Folded into a frozen convolution, a norm would need that convolution's weight gradient.
+            if (convolution := network.get_submodule(name)).weight.requires_grad:
+                network.set_submodule(name, _Folded(convolution, network.get_submodule(norm)))
+                network.set_submodule(norm, nn.Identity())
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         """A convolution's rate follows the size of its weights, which the batch norm after it leaves arbitrary."""

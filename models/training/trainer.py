@@ -55,7 +55,7 @@ class Trainer:
         if recipe.pixel_only_share < 1:
             self.classifier = self.stock = load_classifier(base).to(self.device)
             if run.adapt:
-                student = Student(self.stock, recipe.adapted_weights)
+                student = Student(self.stock, recipe.adapted_weights, dtype)
                 self.classifier, self.adapted = student.classifier, student.weights
                 adaptation = student.parameter_groups(recipe.adaptation_rate)
             self.stock.accelerate(self.device, dtype)
