@@ -18,8 +18,8 @@ from pixrinse.models.weightfiles import load_weights, save_weights
 SAVE_EVERY_S = 10  # On a GPU, a round can take less time than saving it.
 
 
-def checkpoint_in(out: Path) -> Path:
-    path = out / "checkpoint.safetensors"
+def checkpoint_in(out: Path, name: str = "checkpoint.safetensors") -> Path:
+    path = out / name
     if not path.exists() and any(out.glob("[!.]*")):
         raise CallerError("folder_in_use", f"{out} is not empty and holds no checkpoint. Choose another --out.")
     return path

@@ -17,6 +17,7 @@ from pixrinse.models.profile import Geometry, Manifest, Profile, PurifierSpec
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.tensors import best_device, to_images
+from pixrinse.models.training.checkpoints import checkpoint_in
 from pixrinse.models.training.loop import Schedule
 from pixrinse.models.training.output import carry_purifier, write_profile
 from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier
@@ -58,8 +59,7 @@ def train_classifier(
     With a purifier, a second copy of the classifier is trained on purified images, and the first stays as the
     undefended baseline. If `base` has its own classifier, and no other model is asked for, that is the first.
     """
-    if not (out / CHECKPOINTS).exists() and any(out.glob("[!.]*")):
-        raise CallerError("folder_in_use", f"{out} is not empty and holds no checkpoint. Choose another --out.")
+    checkpoint_in(out, CHECKPOINTS)
     if job.purifier and job.purifier not in (offered := base.manifest.purifiers.keys() - {"none"}):
         raise CallerError("unknown_purifier", f"The profile's purifiers are {', '.join(sorted(offered))}.")
     if job.purifier and job.size not in (None, size := base.manifest.input.size):

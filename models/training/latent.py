@@ -4,7 +4,6 @@ The autoencoder and the U-Net learn side by side. Each is given clean and attack
 """
 
 import math
-import random
 import shutil
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
@@ -27,9 +26,9 @@ from pixrinse.models.tensors import best_device, gradient_dtype, to_images
 from pixrinse.models.thresholds import calibrate
 from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
 from pixrinse.models.training.layout import GROUPS, new_pipeline
+from pixrinse.models.training.loop import mixed_precision
 from pixrinse.models.training.output import write_profile
 from pixrinse.models.training.photos import Photos
-from pixrinse.models.training.purifier import MAX_HELD_OUT, MIN_HELD_OUT
 from pixrinse.models.training.trainer import WARM_UP_STEPS, Run
 
 FOLDER = "sd"
@@ -54,13 +53,12 @@ def train_latent(
         raise CallerError("invalid_request", f"A latent model's width must be a multiple of {GROUPS}.")
     path = checkpoint_in(out)
     photos = Photos(data, base.manifest.input.size, run.vary, run.seed)
-    spare = min(len(photos.files) // 10, MAX_HELD_OUT)
-    held_out = list(photos.hold_out(spare)) if spare >= MIN_HELD_OUT else []
+    held_out = photos.hold_out()
     trainer = LatentTrainer(base, recipe, run)
     notes = asdict(run) | asdict(recipe) | {"kind": "sd", "classifier": base.classifier_id, "files": len(photos.files)}
     checkpoint = Checkpoint(path, notes, trainer.networks, trainer.optimizer)
     numbers = range(checkpoint.resume(), run.rounds)
-    checkpoint.follow(numbers, trainer.round_steps, map(trainer.round, numbers, photos.rounds(numbers, run.round_size)))
+    checkpoint.follow(numbers, run.round_steps, map(trainer.round, numbers, photos.rounds(numbers, run.round_size)))
     trainer.save(out / FOLDER)
     settings = {"checkpoint": FOLDER, "strength": strength or DEFAULT_STRENGTH, "steps": 1}
     write_profile(base, out, {"sd": PurifierSpec(kind="sd", settings=settings)})
@@ -71,12 +69,9 @@ def train_latent(
 class LatentTrainer:
     def __init__(self, base: Profile, recipe: LatentRecipe, run: Run) -> None:
         self.recipe, self.run = recipe, run
-        self.round_steps = run.passes * math.ceil(run.round_size / run.batch)
-        self.steps = run.rounds * self.round_steps
         self.device = best_device()
-        self.dtype = gradient_dtype(self.device)
         if recipe.attacked:
-            self.classifier = load_classifier(base).accelerate(self.device, self.dtype)
+            self.classifier = load_classifier(base).accelerate(self.device, gradient_dtype(self.device))
         torch.manual_seed(run.seed)
         self.pipeline = new_pipeline(base.manifest.input.size, recipe.width)
         self.prompt = self.pipeline.encode_prompt("", "cpu", 1, False)[0].detach().to(self.device)
@@ -90,17 +85,17 @@ class LatentTrainer:
         self.optimizer = torch.optim.AdamW(self.networks.parameters(), betas=(0.9, 0.99), foreach=True)
 
     def round(self, number: int, pixels: Tensor) -> Iterator[Tensor]:
-        """Yields each step's loss. A round seeds itself, so a resumed run equals an unbroken one."""
-        torch.manual_seed(random.Random(f"{self.run.seed}/{number}").getrandbits(63))
+        """Yields each step's loss."""
+        self.run.seed_round(number)
         clean = to_images(pixels.to(self.device))
         attacked = self._attack(clean)
         batches = [batch for _ in range(self.run.passes) for batch in torch.randperm(len(clean)).split(self.run.batch)]
-        for step, batch in enumerate(batches, number * self.round_steps):
-            warmth = min(1, (step + 1) / min(WARM_UP_STEPS, self.steps / 10))
-            self.optimizer.param_groups[0]["lr"] = RATE * warmth * (1 + math.cos(math.pi * step / self.steps)) / 2
+        for step, batch in enumerate(batches, number * self.run.round_steps):
+            warmth = min(1, (step + 1) / min(WARM_UP_STEPS, self.run.steps / 10))
+            self.optimizer.param_groups[0]["lr"] = RATE * warmth * (1 + math.cos(math.pi * step / self.run.steps)) / 2
             # Half of the attacks keep their full size, and the rest shrink at random.
             share = (2 * torch.rand(len(batch), 1, 1, 1, device=self.device)).clamp(max=1)
-            with torch.autocast(self.device.type, torch.bfloat16, enabled=self.dtype == torch.bfloat16):
+            with mixed_precision(self.device):
                 loss = self._loss(clean[batch].lerp(attacked[batch], share), clean[batch])
             self.optimizer.zero_grad()
             loss.backward()

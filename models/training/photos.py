@@ -19,11 +19,11 @@ from pixrinse.models.errors import CallerError
 from pixrinse.models.hardware import cores
 from pixrinse.models.images import Pixels, decode
 from pixrinse.models.profile import Geometry
-from pixrinse.models.tensors import to_images
 
 log = logging.getLogger(__name__)
 
 MAX_LOADERS = 6
+MIN_HELD_OUT, MAX_HELD_OUT = 40, 400
 
 
 class Photos(Dataset[Pixels]):
@@ -47,15 +47,16 @@ class Photos(Dataset[Pixels]):
             index += 1
         return crop
 
-    def hold_out(self, count: int) -> Iterator[Pixels]:
-        """Takes `count` files out of the sequence for good, and gives their crops."""
+    def hold_out(self) -> list[Pixels]:
+        """Takes a tenth of the files out of the sequence, to set a threshold by, unless that is too few.
+
+        A purifier agrees too well with the classifier on photos that it was trained on.
+        """
+        if (count := min(len(self.files) // 10, MAX_HELD_OUT)) < MIN_HELD_OUT:
+            return []
         held = copy.copy(self)
         held.files, self.files, held.vary = self.files[:count], self.files[count:], False
-        return (crop for file in range(count) if (crop := held._crop(file, 0)) is not None)
-
-    def draw(self, count: int, rng: random.Random) -> Tensor:
-        start = rng.getrandbits(48)
-        return to_images(torch.from_numpy(np.stack([self[start + offset] for offset in range(count)])))
+        return [crop for file in range(count) if (crop := held._crop(file, 0)) is not None]
 
     def rounds(self, numbers: range, count: int) -> Iterator[Tensor]:
         """The pixels of `count` crops for each round. Spare cores prepare them ahead."""

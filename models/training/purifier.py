@@ -16,22 +16,18 @@ from pixrinse.models.training.recipes import Recipe
 from pixrinse.models.training.trainer import Run, Trainer
 from pixrinse.models.weightfiles import save_weights
 
-MIN_HELD_OUT, MAX_HELD_OUT = 40, 400
-
 
 def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Run, keep: float = 1) -> None:
     """Train in front of `base`'s classifier, and keep that share of the change to it. Calling it again resumes."""
     path = checkpoint_in(out)
     photos = Photos(data, base.manifest.input.size, run.vary, run.seed)
-    spare = min(len(photos.files) // 10, MAX_HELD_OUT)
-    # The purifier agrees too well with the classifier on photos that it was trained on to set a threshold by them.
-    held_out = list(photos.hold_out(spare)) if spare >= MIN_HELD_OUT else []
+    held_out = photos.hold_out()
     trainer = Trainer(base, recipe, run)
     notes = asdict(run) | asdict(recipe) | {"classifier": base.classifier_id, "files": len(photos.files)}
     checkpoint = Checkpoint(path, json.loads(json.dumps(notes)), trainer.networks, trainer.optimizer)
     numbers = range(checkpoint.resume(), run.rounds)
     rounds = map(trainer.round, numbers, photos.rounds(numbers, run.round_size))
-    checkpoint.follow(numbers, trainer.round_steps, rounds)
+    checkpoint.follow(numbers, run.round_steps, rounds)
 
     stock = load_classifier(base).network.state_dict()
     adapted = {name: stock[name].lerp(weight.cpu(), keep) for name, weight in trainer.adapted.items()}

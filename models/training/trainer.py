@@ -40,12 +40,22 @@ class Run:
     vary: bool = True  # Whether crops are flipped and zoomed.
     seed: int = 0
 
+    @property
+    def round_steps(self) -> int:
+        return self.passes * math.ceil(self.round_size / self.batch)
+
+    @property
+    def steps(self) -> int:
+        return self.rounds * self.round_steps
+
+    def seed_round(self, number: int) -> None:
+        """Each round seeds itself, so a resumed run equals an unbroken one."""
+        torch.manual_seed(random.Random(f"{self.seed}/{number}").getrandbits(63))
+
 
 class Trainer:
     def __init__(self, base: Profile, recipe: Recipe, run: Run) -> None:
         self.recipe, self.run = recipe, run
-        self.round_steps = run.passes * math.ceil(run.round_size / run.batch)
-        self.steps = run.rounds * self.round_steps
         self.device = best_device()
         dtype = gradient_dtype(self.device)
         self.autocast = partial(torch.autocast, self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
@@ -75,8 +85,8 @@ class Trainer:
         self.optimizer = torch.optim.AdamW([own, *adaptation], betas=(0.9, 0.99))
 
     def round(self, number: int, pixels: Tensor) -> Iterator[Tensor]:
-        """Yields each step's loss. A round seeds itself, so a resumed run equals an unbroken one."""
-        torch.manual_seed(random.Random(f"{self.run.seed}/{number}").getrandbits(63))
+        """Yields each step's loss."""
+        self.run.seed_round(number)
         clean = to_images(pixels.to(self.device))
         targets = self.purifier.target(clean)
         directions = torch.zeros_like(clean)
@@ -85,8 +95,8 @@ class Trainer:
             directions, *references = self._consult_classifier(number, clean, targets)
         orders = (torch.randperm(len(clean)).to(self.device) for _ in range(self.run.passes))
         batches = [batch for order in orders for batch in order.split(self.run.batch)]
-        for step, batch in enumerate(batches, number * self.round_steps):
-            rate = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.steps)) / 2
+        for step, batch in enumerate(batches, number * self.run.round_steps):
+            rate = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.run.steps)) / 2
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak"] * rate
             self_attack = self.recipe.self_attack and bool(references)

@@ -110,7 +110,7 @@ class Workshop:
             trainer = Trainer(self._profile(), recipe, run)
             checkpoint = Checkpoint(path, {}, trainer.networks, trainer.optimizer)
             numbers = range(checkpoint.resume(), rounds)
-            checkpoint.follow(numbers, trainer.round_steps, (trainer.round(n, pixels(n)) for n in numbers))
+            checkpoint.follow(numbers, run.round_steps, (trainer.round(n, pixels(n)) for n in numbers))
             purifier.load_state_dict(trainer.purifier.state_dict())
 
         return self.stages.network(name, lambda: Pix2Pix(self.side, **recipe.settings(self.side)["pix2pix"]), train)
