@@ -21,8 +21,8 @@ from pixrinse.models.reproduce.idp.training import Workshop, in_colour
 from pixrinse.models.training.pairs import at_random_epsilons
 from pixrinse.models.training.supervised import Examples
 
-RIVAL_SHARE = 0.5
-MIXTURE = {"FGSM": 8, "I-FGSM": 12, "DeepFool": 24, "UPSET": 12}  # The pool is divided by these.
+OUR_SHARE, RIVAL_SHARE = 2 / 3, 1 / 3
+MIXTURE = {"FGSM": 8, "I-FGSM": 12, "DeepFool": 48, "UPSET": 12}  # The pool is divided by these.
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ class Defences:
 
         # The pool was mirrored before it was attacked, as an attacker's image would be.
         examples = Examples(len(pool), draw, mirror=False)
-        return Contender(purifier, self.workshop.retrained(stage, examples, 1, purifier, scale))
+        return Contender(purifier, self.workshop.retrained(stage, examples, OUR_SHARE, purifier, scale))
 
     def paper(self) -> Contender:
         purifier, examples = self.workshop.paper_purifier(), self.workshop.examples(self.workshop.train)
@@ -87,8 +87,10 @@ class Defences:
         for name, divisor in MIXTURE.items():
             data = pool[start : (start := start + max(1, len(pool) // divisor))]
             parts.append(self.paper_attack(f"pool-{name}", name, patterns, data))
-        attacked = Split(torch.cat(parts), pool.labels[:start])[torch.arange(len(pool)) % start]
-        mixed = Split(torch.cat([pool.images, attacked.images]), torch.cat([pool.labels, attacked.labels]))
+        rows = torch.arange(len(pool)) % start
+        # In turn, so that a short run, which takes only the first, still gets half of each.
+        images = torch.stack([pool.images, torch.cat(parts)[rows]], 1).flatten(0, 1)
+        mixed = Split(images, torch.stack([pool.labels, pool.labels[rows]], 1).flatten())
         classifier = self.workshop.retrained("mixed-classifier", self.workshop.examples(mixed), RIVAL_SHARE)
         return Contender(Purifier(self.side), classifier)
 
@@ -99,7 +101,7 @@ class Defences:
         pool, (keep, rank) = self.pool, self.plan.me_net
         purifier = HostedMeNet(self.side, keep=keep, rank=rank)
         rebuilt = self.images(
-            "pool-me-net", lambda: purifier(in_colour(pool.images), torch.randn(len(pool), *purifier.noise_shape))
+            "pool-me-net", lambda: purifier(in_colour(pool.images), purifier.fresh_noise(pool.images))
         )
         examples = self.workshop.examples(Split(rebuilt, pool.labels))
         return Contender(purifier, self.workshop.retrained("me-net-classifier", examples, RIVAL_SHARE), adaptive=False)

@@ -69,7 +69,7 @@ class Workshop:
 
     def paper_purifier(self) -> Pix2Pix:
         return self._pix2pix(
-            "paper-pix2pix", replace(PIX2PIX["paper"], scale=self.plan.size / self.side), 0.5, self.plan.batch // 4
+            "paper-pix2pix", replace(PIX2PIX["paper"], scale=self.plan.size / self.side), 1 / 6, self.plan.batch // 4
         )
 
     def our_purifier(self) -> Pix2Pix:
@@ -84,11 +84,13 @@ class Workshop:
             epsilons=plan.epsilons,
             pixel_only_share=0.5,
         )
-        return self._pix2pix("our-pix2pix", recipe, 1, plan.batch // 2)
+        return self._pix2pix("our-pix2pix", recipe, 1 / 3, plan.batch // 2)
 
     def _fitting(
         self, examples: Examples, share: float, rate: float, purifier: Purifier
     ) -> Callable[[Classifier, Path], None]:
+        # A short run on a large set takes only its first images.
+        examples = replace(examples, count=min(examples.count, max(self.plan.batch, round(share * self.plan.seen))))
         schedule, purify = self.plan.schedule(share, examples.count, rate), purified_by(purifier)
         return lambda classifier, path: fit_classifier(
             classifier, examples, schedule, path, lambda images, labels: purify(in_colour(images), labels)
