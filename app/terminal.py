@@ -15,7 +15,7 @@ Model = TypeVar("Model", bound=BaseModel)
 LOOPBACK = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?")
 
 
-def checked(kind: type[Model], **options: Any) -> Model:
+def checked(kind: type[Model], /, **options: Any) -> Model:
     """An option that is None keeps its default."""
     try:
         return kind.model_validate({name: value for name, value in options.items() if value is not None})

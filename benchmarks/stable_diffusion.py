@@ -77,7 +77,7 @@ def main() -> None:
 
     def ours(folder: Path) -> float:
         sd = StableDiffusion(options.size, checkpoint=folder, steps=options.steps, resolution=options.size).to(device)
-        return measure(lambda images: sd(images, torch.randn(len(images), *sd.noise_shape, device=device)))
+        return measure(lambda images: sd(images, sd.fresh_noise(images)))
 
     with tempfile.TemporaryDirectory() as name:
         random_pipeline().save_pretrained(folder := Path(name))

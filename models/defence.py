@@ -3,7 +3,6 @@
 from pathlib import Path
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from pixrinse.models.classifier import Classifier
@@ -24,8 +23,7 @@ class Defence(nn.Module):
         self.classifier = classifier
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
-        if noise is None:
-            noise = torch.randn(len(images), *self.purifier.noise_shape, device=images.device)
+        noise = self.purifier.fresh_noise(images) if noise is None else noise
         logits: Tensor = self.classifier(self.purifier(images, noise))
         return logits
 

@@ -4,7 +4,7 @@ import hashlib
 import json
 from functools import cached_property
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, ValidationError, model_validator
 
@@ -105,6 +105,14 @@ class Profile:
     def adapter(self, purifier: str) -> str:
         """The purifier whose classifier this one uses: itself, or `none` for the stock classifier."""
         return purifier if self.manifest.purifiers[purifier].classifier_weights else "none"
+
+    def settings(self, purifier: str) -> dict[str, Any]:
+        """A `checkpoint` that names a folder, from the profile's own, becomes a path. Any other is a hub id."""
+        settings = self.manifest.purifiers[purifier].settings
+        name = settings.get("checkpoint")
+        if name and isinstance(name, str) and (folder := self.folder / Path(name).expanduser()).exists():
+            return {**settings, "checkpoint": folder}
+        return dict(settings)
 
     def files(self, purifier: str) -> dict[str, Path]:
         """Its `weights` and `classifier_weights`, where it has them."""

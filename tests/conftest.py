@@ -4,12 +4,13 @@ from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
+from playwright.sync_api import sync_playwright
 from puppet import start  # noqa: F401
 
 from pixrinse.models.hub import classifier_weights
 from pixrinse.models.profile import Profile
 
-from services import ROOT, Deployment, lacking
+from services import ROOT, Deployment, lacking, program
 
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
@@ -89,3 +90,11 @@ def http(request):
 def deployment(tmp_path, engines):
     with with_warm_cache(tmp_path, engines) as deployment:
         yield deployment
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """Not for the whole session: while Playwright runs, no other event loop can."""
+    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program("chromium"), args=quiet)

@@ -54,39 +54,47 @@ class Puppet(Engine):
         return np.eye(1000, dtype=np.float32)[(np.nan_to_num(images[:, 0, 0, 0]) * 255).round().astype(int)]
 
 
+def in_process(stack, settings, profile, engine):
+    """Serves until `stack` closes. With no engine, there is no worker."""
+    purifiers = settings.served_purifiers(profile)
+    if settings.redis_url:
+        dispatcher = redis_dispatcher(settings, profile)
+        inbox = RedisInbox(settings.redis_url, Keys(profile), purifiers)
+    else:
+        dispatcher = inbox = MemoryQueue(settings.queue_size, "secret", purifiers)
+    gateway, stop = Gateway(settings, profile, dispatcher, "127.0.0.1", 0), threading.Event()
+    pool = stack.enter_context(ThreadPoolExecutor(16))
+    pool.submit(gateway.run)
+    stack.callback(gateway.stop)
+    stack.callback(stop.set)
+    client = stack.enter_context(httpx.Client(base_url=gateway.url, timeout=30))
+    if engine:
+        pool.submit(work, engine, inbox, stop)
+        eventually(lambda: client.get("/readyz").is_success)
+    return SimpleNamespace(client=client, engine=engine, pool=pool, stop=stop, dispatcher=dispatcher)
+
+
 @pytest.fixture(params=["memory", "redis"])
 def start(request, tmp_path, profile):
     def start(worker=True, **options):
         settings = Settings(home=tmp_path, redis_url=stack.settings.get("redis_url"), **options)
-        purifiers = settings.served_purifiers(profile)
-        if settings.redis_url:
-            dispatcher = redis_dispatcher(settings, profile)
-            inbox = RedisInbox(settings.redis_url, Keys(profile), purifiers)
-        else:
-            dispatcher = inbox = MemoryQueue(settings.queue_size, "secret", purifiers)
-        gateway, engine, stop = Gateway(settings, profile, dispatcher, "127.0.0.1", 0), Puppet(), threading.Event()
-        pool = stack.enter_context(ThreadPoolExecutor(16))
-        pool.submit(gateway.run)
-        for ending in (gateway.stop, stop.set, engine.go.set):
-            stack.callback(ending)
-        client = stack.enter_context(httpx.Client(base_url=gateway.url, timeout=30))
-        if worker:
-            pool.submit(work, engine, inbox, stop)
-            eventually(lambda: client.get("/readyz").is_success)
+        engine = Puppet()
+        service = in_process(stack, settings, profile, engine if worker else None)
+        stack.callback(engine.go.set)
 
         def queued():
-            return stack.redis.xlen(Keys(profile).tasks["pix2pix"]) if settings.redis_url else len(dispatcher._waiting)
+            if settings.redis_url:
+                return stack.redis.xlen(Keys(profile).tasks["pix2pix"])
+            return len(service.dispatcher._waiting)
 
         def send(level):
             """In the background, returning once the image is in the queue."""
             before = queued()
-            answer = pool.submit(client.post, "/classify", content=grey(level))
+            answer = service.pool.submit(service.client.post, "/classify", content=grey(level))
             eventually(lambda: queued() > before and engine.batches)
             return answer
 
-        return SimpleNamespace(
-            client=client, engine=engine, send=send, queued=queued, stop=stop, shared=settings.redis_url
-        )
+        return SimpleNamespace(**vars(service), send=send, queued=queued, shared=settings.redis_url)
 
     with Deployment(tmp_path) as stack:
         if request.param == "redis":

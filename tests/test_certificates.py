@@ -1,21 +1,14 @@
 """/certify and detect=true on both transports, with a linear classifier whose pace the test sets."""
 
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
-from types import SimpleNamespace
 
 import httpx
 import numpy as np
 import pytest
 from linear import SIGMA, Linear, grey, true_radius, write_profile
+from puppet import in_process
 
-from pixrinse.app.gateway.server import Gateway, redis_dispatcher
-from pixrinse.workers.inference import work
 from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.memory import MemoryQueue
-from pixrinse.workers.transports.redis_inbox import RedisInbox
-from pixrinse.workers.transports.wire import Keys
 
 from pictures import save
 from services import ADMIN, Deployment, eventually, headers_only, problem
@@ -31,23 +24,7 @@ def running(request, tmp_path_factory):
         if request.param == "redis":
             stack.start_redis()
         settings = Settings(**stack.settings, queue_size=32, max_certify_samples=100_000 - 1)
-        if settings.redis_url:
-            dispatcher, inbox = redis_dispatcher(settings, profile), RedisInbox(settings.redis_url, Keys(profile))
-        else:
-            dispatcher = inbox = MemoryQueue(settings.queue_size, "secret")
-        gateway, engine, stop = (
-            Gateway(settings, profile, dispatcher, "127.0.0.1", 0),
-            Linear(profile),
-            threading.Event(),
-        )
-        pool = stack.enter_context(ThreadPoolExecutor(16))
-        pool.submit(gateway.run)
-        pool.submit(work, engine, inbox, stop)
-        stack.callback(gateway.stop)
-        stack.callback(stop.set)
-        client = stack.enter_context(httpx.Client(base_url=gateway.url, timeout=30))
-        eventually(lambda: client.get("/readyz").is_success)
-        yield SimpleNamespace(client=client, engine=engine, pool=pool)
+        yield in_process(stack, settings, profile, Linear(profile))
 
 
 @pytest.fixture

@@ -6,25 +6,18 @@ from pathlib import Path
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from pixrinse.models.attacks import ATTACKS
 from pixrinse.models.images import decode
 
 from pictures import zipped
-from services import ADMIN, CAT, COFFEE, eventually, program
+from services import ADMIN, CAT, COFFEE, eventually
 
 KINDS = ("datasets", "evaluations")
 TAG = "<img src=x onerror=alert(1)>.jpg"
-QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
 
 expect.set_options(timeout=180_000)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=program("chromium"), args=QUIET)
 
 
 @pytest.fixture

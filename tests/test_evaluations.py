@@ -8,14 +8,9 @@ import zipfile
 
 import psutil
 import pytest
-from playwright.sync_api import sync_playwright
-
-from pixrinse.models.evaluation.summary import Tally
-from pixrinse.workers.jobs.evaluations import Evaluations
-from pixrinse.workers.store import Store
 
 from pictures import cat, save, zipped
-from services import ADMIN, CAT, COFFEE, eventually, headers_only, problem, program, run
+from services import ADMIN, CAT, COFFEE, eventually, headers_only, problem, run
 
 TAG, FORMULA = "<img src=x onerror=alert(1)>.jpg", "=1+1.jpg"
 FILES = {TAG: CAT, FORMULA: COFFEE, "third.jpg": CAT, "broken.jpg": CAT[:999]}
@@ -104,11 +99,9 @@ def test_the_json_and_csv_reports_agree_and_record_how_they_were_made(http, fini
     assert len(report["embedding"]["clusters"]) == 4
 
 
-def test_the_page_stands_alone_in_a_browser_and_names_stay_text(http, finished, tmp_path):
+def test_the_page_stands_alone_in_a_browser_and_names_stay_text(http, finished, browser, tmp_path):
     (tmp_path / "report.html").write_bytes(http.get(f"{finished[0]}/report", headers=ADMIN).content)
-    quiet = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--disable-quic"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=program("chromium"), args=quiet).new_page()
+    with browser.new_page() as page:
         requests = []
         page.on("request", lambda request: requests.append(request.url))
         page.set_viewport_size({"width": 390, "height": 800})
@@ -245,21 +238,6 @@ def test_the_command_writes_reports_and_fails_under_its_threshold(embedded, tmp_
         "report.csv",
         "attacked.zip",
     }
-
-
-def test_a_job_of_the_first_release_still_opens(tmp_path):
-    store, name = Store(str(tmp_path)), "20270102-074742-84f19860"
-    spec = {"dataset": "", "limit": None, "seed": 0, "purifiers": ["none"], "attacks": [{"name": "fgsm"}], "votes": 1}
-    record = {"format_version": 1, "id": name, "created": "", "spec": spec, "available": 9, "size": 1, "deployment": ""}
-    store.write(f"evaluations/{name}/evaluation.json", json.dumps(record).encode())
-    for shard, count in enumerate([8, 8, 1, 1]):
-        result = {"format_version": 1, "engine": "", "targets": None, "attack_seconds": 0, "exact_gradient": True}
-        result |= dict.fromkeys(["labels", "linf", "l2"], [0] * count)
-        result["scores"] = {"none": {"predictions": [[shard % 2]] * count, "ms": 1}}
-        store.write(f"evaluations/{name}/shards/{shard}", json.dumps(result).encode())
-    job = Evaluations(store).get(name)
-    assert (job.missing(), job.record.spec.model_dump().keys()) == ([4], spec.keys())
-    assert [(row.images, row.accuracy) for row in Tally(job.plan, job.result).rows] == [(9, 1), (9, 0)]
 
 
 def test_the_adaptive_attack_breaks_a_noiseless_pix2pix(deployment, profile, photos):

@@ -207,6 +207,7 @@ def test_a_resumed_run_equals_an_unbroken_one(trained, folders, profile, tmp_pat
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", save_and_stop)
+        patch.setattr("pixrinse.models.training.checkpoints.SAVE_EVERY_S", -1)
         train_classifier(profile, folders, tmp_path, JOB, SCHEDULE)
     with pytest.raises(CallerError, match="epochs was 8"):
         train_classifier(profile, folders, tmp_path, JOB, replace(SCHEDULE, epochs=9))

@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from pixrinse.models.attacks.victim import Goal
 from pixrinse.models.errors import CallerError
-from pixrinse.models.reproduce.data import load_split
+from pixrinse.models.reproduce.data import load_split, other_classes
 from pixrinse.models.reproduce.diffusion_guard import QUICK, Defence, _try, reproduce_guard
 from pixrinse.models.reproduce.digits import surrogate_cnn, train_cnn
-from pixrinse.models.reproduce.guard_attacks import EPSILON, PAPER_PGD, TRIALS, Pgd, attack, other_classes
+from pixrinse.models.reproduce.guard_attacks import EPSILON, PAPER_PGD, TRIALS, Pgd, attack
 from pixrinse.models.reproduce.guardian import Guardian
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Rate
@@ -78,7 +78,8 @@ def test_interrupted_training_resumes_to_the_same_weights(digits, tmp_path):
         steps = iter(range(steps_allowed))
 
         def count_step(network, inputs):
-            next(steps)
+            if next(steps, None) is None:
+                raise KeyboardInterrupt
 
         def build():
             network = surrogate_cnn()
@@ -89,7 +90,7 @@ def test_interrupted_training_resumes_to_the_same_weights(digits, tmp_path):
         return stages.network("cnn", build, partial(train_cnn, train=digits, epochs=2)).state_dict()
 
     whole = trained("whole", steps_allowed=4)
-    with pytest.raises(StopIteration):
+    with pytest.raises(KeyboardInterrupt):
         trained("broken", steps_allowed=3)
     torch.testing.assert_close(trained("broken", steps_allowed=2), whole)
     torch.testing.assert_close(trained("broken", steps_allowed=0), whole)

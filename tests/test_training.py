@@ -1,18 +1,21 @@
 import shutil
+from dataclasses import replace
 
 import pytest
 import torch
+from linear import write_profile
 
+from pixrinse.app.commands.train import Part
 from pixrinse.models.defence import load_classifier, load_defence
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import decode
 from pixrinse.models.profile import Profile
 from pixrinse.models.tensors import to_images
-from pixrinse.models.training.checkpoints import Checkpoint
+from pixrinse.models.training.checkpoints import Checkpoint, refuse_other_run
 from pixrinse.models.training.purifier import train_purifier
-from pixrinse.models.training.recipes import pix2pix_recipe
+from pixrinse.models.training.recipes import ABLATIONS, diffusion_recipe, pix2pix_recipe
 from pixrinse.models.training.student import Student
-from pixrinse.models.training.trainer import Run
+from pixrinse.models.training.trainer import Run, Trainer
 from pixrinse.models.weightfiles import load_weights
 
 from services import CAT, CATS, ROOT, run
@@ -53,7 +56,7 @@ def test_an_interrupted_run_resumes_to_the_same_weights(profile, folder, tmp_pat
     assert not torch.equal(adapted.conv1.weight, stock.conv1.weight)
     assert torch.equal(adapted.layer4[0].conv1.weight, stock.layer4[0].conv1.weight)
     with pytest.raises(CallerError, match="rounds was 2"):
-        train_pix2pix(profile, folder, tmp_path / "whole", Run(**vars(TINY) | {"rounds": 3}))
+        train_pix2pix(profile, folder, tmp_path / "whole", replace(TINY, rounds=3))
 
 
 def test_the_papers_recipe_enlarges_adds_no_noise_and_gives_a_working_profile(folder, tmp_path):
@@ -93,3 +96,35 @@ def test_diffusion_trains_on_attacked_images_and_keeps_the_other_purifiers(profi
     assert (trained.manifest.default_purifier, purifier.sigma) == ("diffusion", 0.2)
     assert purifier.denoiser.unet.head.weight.any()
     assert trained.files("pix2pix")["weights"].read_bytes() == profile.files("pix2pix")["weights"].read_bytes()
+
+
+def test_a_warm_start_begins_as_the_served_defence(profile):
+    trainer = Trainer(profile, pix2pix_recipe("default", mirror=True), replace(TINY, rounds=20, warm_start=True))
+    served, images = load_defence(profile), torch.rand(1, 3, 64, 64)
+    torch.testing.assert_close(trainer.purifier.state_dict(), served.purifier.state_dict())
+    with trainer.autocast():
+        assert (trainer.classifier(images) - served.classifier(images)).abs().mean() < 0.1
+    assert trainer.pixel_only_rounds == 0
+
+
+def test_a_warm_start_that_cannot_be_whole_is_refused(profile, tmp_path):
+    warm = replace(TINY, warm_start=True)
+    with pytest.raises(CallerError, match="another shape"):
+        Trainer(profile, diffusion_recipe(0.2, 8, 0, 0), warm)
+    with pytest.raises(CallerError, match="more layers"):
+        Trainer(profile, replace(diffusion_recipe(0.2, 64, 0, 0), adapted_weights=0), warm)
+    with pytest.raises(CallerError, match="no trained pix2pix"):
+        Trainer(write_profile(tmp_path), pix2pix_recipe("default", mirror=True), warm)
+
+
+@pytest.mark.parametrize("part", Part)
+def test_each_ablation_changes_the_recipe(part):
+    assert pix2pix_recipe("default", True, [part]) != pix2pix_recipe("default", True)
+    assert {*Part} == ABLATIONS.keys()
+
+
+def test_a_run_with_a_new_option_resumes_only_while_that_is_off(tmp_path):
+    refuse_other_run(tmp_path, {"seed": 1}, {"seed": 1, "warm_start": False})
+    for saved, asked in [({}, {"warm_start": True}), ({"warm_start": True}, {})]:
+        with pytest.raises(CallerError, match="warm_start was"):
+            refuse_other_run(tmp_path, saved, asked)

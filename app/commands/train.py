@@ -21,11 +21,13 @@ Passes = Annotated[int, Option(min=1, help="How often each crop is used.")]
 Batch = Annotated[int, Option(min=1, help="Crops in a step. Use 64 or more on a GPU.")]
 Mirror = Annotated[bool, Option(help="Turn it off for digits, text and signs.")]
 Adapt = Annotated[bool, Option(help="Also fit the classifier's first layers and batch norms to purified images.")]
+WarmStart = Annotated[bool, Option("--warm-start", help="Go on from the profile's weights, not from nothing.")]
 Keep = Annotated[float, Option(min=0, max=1, help="The share of that change to serve.")]
 
 
 class Part(StrEnum):
     noise = auto()
+    grain = auto()
     resampling = auto()
     wiener = auto()
     generator = auto()
@@ -46,6 +48,7 @@ def pix2pix(
     surrogate: Annotated[str, Option(help="The timm model that transfer attacks come from.")] = "resnet18.a1_in1k",
     mirror: Mirror = True,
     adapt: Adapt = True,
+    warm_start: WarmStart = False,
     keep: Keep = 0.5,
     without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
@@ -56,7 +59,7 @@ def pix2pix(
     from pixrinse.models.training.trainer import Run
     from pixrinse.workers.settings import read_settings
 
-    run = Run(rounds, round_size, passes, batch, surrogate, adapt, mirror, seed)
+    run = Run(rounds, round_size, passes, batch, surrogate, adapt, mirror, seed, warm_start)
     train_purifier(read_settings().load_profile(), data, out, pix2pix_recipe(recipe, mirror, without or []), run, keep)
     say_done(out)
 
@@ -67,7 +70,7 @@ def diffusion(
     out: Out = Path("trained"),
     latent: Annotated[bool, Option("--latent", help="Train a small Stable Diffusion, for the sd purifier.")] = False,
     sigma: Annotated[
-        float | None, Option(min=0.01, max=2, help="The default noise level, where white is 1.", show_default="0.25")
+        float | None, Option(min=0.01, max=2, help="The default noise level, where white is 1.", show_default="0.2")
     ] = None,
     strength: Annotated[
         float | None, Option(min=0.001, max=1, help="With --latent, the default strength.", show_default="0.2")
@@ -83,6 +86,7 @@ def diffusion(
     batch: Batch = 8,
     mirror: Mirror = True,
     adapt: Adapt = True,
+    warm_start: WarmStart = False,
     keep: Keep = 1,
     seed: int = 0,
 ) -> None:
@@ -94,14 +98,16 @@ def diffusion(
 
     if sigma if latent else strength:
         raise typer.BadParameter("--strength goes with --latent, and --sigma without it.")
+    if latent and warm_start:
+        raise typer.BadParameter("--warm-start does not go with --latent.")
     base, size = read_settings().load_profile(), _fraction(epsilon)
-    run = Run(rounds, round_size, passes, batch, adapt=adapt, vary=mirror, seed=seed)
+    run = Run(rounds, round_size, passes, batch, adapt=adapt, vary=mirror, seed=seed, warm_start=warm_start)
     if latent:
         from pixrinse.models.training.latent import LatentRecipe, train_latent
 
         train_latent(base, data, out, LatentRecipe(width or 16, attacked, size), run, strength)
     else:
-        train_purifier(base, data, out, diffusion_recipe(sigma or 0.25, width or 64, attacked, size), run, keep)
+        train_purifier(base, data, out, diffusion_recipe(sigma or 0.2, width or 64, attacked, size), run, keep)
     say_done(out)
 
 

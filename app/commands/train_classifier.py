@@ -27,7 +27,7 @@ def classifier(
     surrogate: Annotated[
         str | None, Option(help="Also train this timm model, for transfer attacks. They default to resnet18.a1_in1k.")
     ] = None,
-    epochs: Annotated[int, Option(min=1, help="Passes over the data. A checkpoint follows each.")] = 10,
+    epochs: Annotated[int, Option(min=1, help="Passes over the data. Checkpoints fall between them.")] = 10,
     batch: Annotated[int, Option(min=2)] = 32,
     learning_rate: Annotated[float, Option(min=1e-8, max=1, help="AdamW's peak. Transformers want about 1e-4.")] = 5e-4,
     holdout: Annotated[float, Option(min=0, max=0.5, help="The share of each class that is only scored.")] = 0.1,

@@ -4,14 +4,13 @@ from importlib.metadata import version
 from typing import Any
 
 from fastapi import APIRouter, Depends, Request, Response
-from pydantic import ValidationError
 
 from pixrinse.app.gateway.answers import classifications
 from pixrinse.app.gateway.pipeline import Pipeline
 from pixrinse.app.gateway.schemas import Classification, Failure, Options
-from pixrinse.app.gateway.tensors import JSON_LENGTH, Inference, read_inference, write_answer
+from pixrinse.app.gateway.tensors import JSON_LENGTH, read_inference, write_answer
+from pixrinse.app.terminal import checked
 from pixrinse.models.errors import CallerError, ServiceError
-from pixrinse.models.profile import explain
 
 MODEL, VERSION = "pixrinse", "1"
 TOP = "top_k_"
@@ -63,7 +62,7 @@ def kserve_routes(pipeline: Pipeline) -> APIRouter:
             raise CallerError("invalid_request", "Options go in the request's `parameters`, not in the query.")
         body, limit = await request.body(), pipeline.settings.max_batch_files
         inference, images = await pipeline.in_codec(read_inference, body, request.headers.get(JSON_LENGTH), limit)
-        options = _options(inference)
+        options = checked(Options, **{k: v for k, v in (inference.parameters or {}).items() if k not in TRANSPORT})
         pipeline.check(options, request.state.role)
         offered = OUTPUTS | DETECTION if options.detect else OUTPUTS
         binary = bool(inference.parameter("binary_data_output"))
@@ -87,13 +86,6 @@ def kserve_routes(pipeline: Pipeline) -> APIRouter:
 async def _check_model(request: Request) -> None:
     if ({"version": VERSION} | request.path_params) != {"name": MODEL, "version": VERSION}:
         raise CallerError("not_found", f"The only model is '{MODEL}', version {VERSION}.")
-
-
-def _options(inference: Inference) -> Options:
-    try:
-        return Options.model_validate({k: v for k, v in (inference.parameters or {}).items() if k not in TRANSPORT})
-    except ValidationError as error:
-        raise CallerError("invalid_request", explain(error)) from None
 
 
 def _all_or_none(results: list[Classification | Failure]) -> list[Classification]:

@@ -22,7 +22,10 @@ def calibration_pixels(size: int) -> Pixels:
     photos = [
         to_images(torch.from_numpy(decode(p.read_bytes(), geometry))[None]) for p in sorted(SAMPLES.glob("*.jpg"))
     ]
-    return to_pixels(torch.cat([_vary(photos[index % len(photos)], size, rng) for index in range(COUNT)]))
+    crops = torch.cat([_vary(photos[index % len(photos)], size, rng) for index in range(COUNT)])
+    # A third get the grain of an attack, for which pix2pix raises its noise.
+    crops[2::3] += torch.randn(crops[2::3].shape, generator=torch.Generator().manual_seed(0)).sign() * 6 / 255
+    return to_pixels(crops)
 
 
 def _vary(photo: Tensor, size: int, rng: random.Random) -> Tensor:

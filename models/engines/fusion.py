@@ -41,10 +41,13 @@ class Narrowed(nn.Module):
         return output.float()
 
 
-def fuse_purifier(purifier: nn.Module, dtype: torch.dtype) -> None:
+def fuse_purifier(purifier: nn.Module, dtype: torch.dtype, differentiable: bool = False) -> None:
+    """Only its U-Nets change. They add a correction, so the image itself stays in float32."""
     for name, module in list(purifier.named_modules()):
         if isinstance(module, UNet):
-            purifier.set_submodule(name, Narrowed(fuse(fold_batch_norms(module)), dtype).requires_grad_(False))
+            folded = fold_batch_norms(module)
+            network = folded if differentiable else fuse(folded)  # cuDNN's fused kernels have no gradient.
+            purifier.set_submodule(name, Narrowed(network, dtype).requires_grad_(False))
 
 
 def fuse_classifier(classifier: Classifier) -> None:

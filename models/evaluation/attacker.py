@@ -8,15 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.fx.experimental.optimization import fuse
 
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.defence import Defence, load_classifier, load_surrogate
-from pixrinse.models.engines.fusion import Narrowed
+from pixrinse.models.engines.fusion import fuse_purifier
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import AttackSpec
-from pixrinse.models.networks.unet import UNet
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
@@ -51,11 +49,8 @@ class Attacker:
         return load_purifier(self.profile, name).to(self.device)
 
     def _accelerate(self, name: str, dtype: torch.dtype) -> Purifier:
-        """Its U-Nets get what the classifier gets. They only add a correction: the image itself stays in float32."""
-        paths = [path for path, module in self.purifier(name).named_modules() if isinstance(module, UNet)]
-        purifier = copy.deepcopy(self.purifier(name)) if paths else self.purifier(name)
-        for path in paths:
-            purifier.set_submodule(path, Narrowed(fuse(purifier.get_submodule(path)), dtype).requires_grad_(False))
+        if (purifier := self.purifier(name)).tunable:
+            fuse_purifier(purifier := copy.deepcopy(purifier), dtype, differentiable=True)
         return purifier
 
     def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:

@@ -10,7 +10,7 @@ import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from PIL import Image
 
-from pixrinse.models.evaluation.records import Embedding, Report, Row
+from pixrinse.models.evaluation.records import Cluster, Report, Row
 from pixrinse.models.evaluation.report import Exhibit
 from pixrinse.models.evaluation.spec import show_size
 from pixrinse.models.images import Pixels
@@ -40,7 +40,7 @@ def render(report: Report, gallery: list[Exhibit], class_names: list[str]) -> st
         attackers=ATTACKERS,
         colours=COLOURS,
         charts=_charts(report),
-        scatter=_fit_to_square(report.embedding) if report.embedding else None,
+        scatter=fit_to_square(report.embedding.clusters) if report.embedding else None,
         gallery=gallery,
         class_names=class_names,
     )
@@ -73,9 +73,9 @@ def _charts(report: Report) -> list[Chart]:
     return charts
 
 
-def _fit_to_square(embedding: Embedding) -> list[list[list[float]]]:
+def fit_to_square(clusters: list[Cluster]) -> list[list[list[float]]]:
     """Every cluster's points, on the same axes, from 0 to 1."""
-    points = np.array([cluster.points for cluster in embedding.clusters])
+    points = np.array([cluster.points for cluster in clusters])
     points -= points.min((0, 1))
     fitted: list[list[list[float]]] = (points / max(points.max(), 1e-9)).round(3).tolist()
     return fitted

@@ -1,12 +1,9 @@
 """The kinds of purifier that a profile can name. To add one, write a `Purifier` and list it here."""
 
-from pathlib import Path
-from typing import Any
-
 from pydantic import ValidationError
 
 from pixrinse.models.errors import SetupError
-from pixrinse.models.profile import Profile, PurifierSpec, explain
+from pixrinse.models.profile import Profile, explain
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.jpeg import Jpeg
@@ -39,18 +36,10 @@ def load_purifier(profile: Profile, name: str) -> Purifier:
         raise SetupError("bad_profile", f"{name!r} is of kind {spec.kind!r}; the kinds are {', '.join(KINDS)}.")
     path = profile.files(name).get("weights")
     try:
-        purifier = KINDS[spec.kind](profile.manifest.input.size, **_settings(profile, spec))
+        purifier = KINDS[spec.kind](profile.manifest.input.size, **profile.settings(name))
         if path or not spec.on_demand:  # A checkpoint brings its own weights.
             purifier.load_state_dict(load_weights(path)[0] if path else {})
     except (TypeError, ValueError, RuntimeError) as error:
         reason = explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split())[:300]
         raise SetupError("bad_profile", f"The settings and weights of {name!r} do not fit: {reason}") from error
     return purifier.eval().requires_grad_(False)
-
-
-def _settings(profile: Profile, spec: PurifierSpec) -> dict[str, Any]:
-    """A `checkpoint` that names a folder, from the profile's own, becomes a path. Any other is a hub id."""
-    name = spec.settings.get("checkpoint")
-    if name and isinstance(name, str) and (folder := profile.folder / Path(name).expanduser()).exists():
-        return {**spec.settings, "checkpoint": folder}
-    return spec.settings

@@ -1,5 +1,6 @@
 """What every purifier is."""
 
+import torch
 from torch import Tensor, nn
 
 
@@ -28,6 +29,10 @@ class Purifier(nn.Module):
         """With a strength for each image in place of its own. Unless a kind says otherwise, it multiplies the noise."""
         purified: Tensor = self(images, noise * strength.view(-1, *[1] * len(self.noise_shape)))
         return purified
+
+    def fresh_noise(self, images: Tensor) -> Tensor:
+        """From torch's generator. Serving seeds its own."""
+        return torch.randn(len(images), *self.noise_shape, device=images.device)
 
     def target(self, clean: Tensor) -> Tensor:
         """What a perfect purifier would give: the clean image in the output's geometry."""

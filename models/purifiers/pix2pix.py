@@ -1,12 +1,15 @@
 """IDP (Rui and Gong, 2023): interpolation, a Wiener filter and a Pix2Pix generator, with noise added."""
 
+from typing import Annotated
+
 import torch
-from pydantic import NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
 from torch.nn import functional as F
 
 from pixrinse.models.networks.unet import UNet
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.grain import grain
 from pixrinse.models.purifiers.wiener import WienerFilter
 
 
@@ -26,12 +29,14 @@ class Pix2Pix(Purifier):
         mirror: bool,
         width: NonNegativeInt,  # With 0 there is no generator. That and `wiener` are for ablations.
         wiener: bool = True,
+        calm: Annotated[float, Field(gt=0, le=1)] = 1,  # The share of the noise that an image with no grain gets.
     ) -> None:
         super().__init__(input_size)
         if size % 8:
             raise ValueError("size must be a multiple of 8")
         self.size = size
         self.mirror = mirror
+        self.calm = calm
         self.noise_shape = (3, size, size)
         self.random = bool(luma_noise or chroma_noise)
         rows = _bicubic(torch.eye(input_size)[None, None], size, input_size)[0, 0]
@@ -40,7 +45,10 @@ class Pix2Pix(Purifier):
         self.generator = UNet(width) if width else None
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
-        return self.generate(self.wiener(images, noise)).clamp(0, 1)
+        return self.generate(self.wiener(images, noise, self.noise_share(images))).clamp(0, 1)
+
+    def noise_share(self, images: Tensor) -> Tensor | float:
+        return 1 if self.calm == 1 else self.calm + (1 - self.calm) * grain(images)
 
     def generate(self, denoised: Tensor) -> Tensor:
         if self.generator is None:

@@ -47,9 +47,11 @@ class WienerFilter(nn.Module):
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
-    def forward(self, images: Tensor, noise: Tensor) -> Tensor:
+    def forward(self, images: Tensor, noise: Tensor, share: Tensor | float = 1) -> Tensor:
+        """Each image gets its `share` of `sigma`."""
+        sigma = self.sigma * share
         # The transform is orthonormal, so white noise in the spectrum is white noise in the pixels.
-        return self.restore(self.spectrum(images) + self.sigma * noise, self.sigma)
+        return self.restore(self.spectrum(images) + sigma * noise, sigma)
 
     def spectrum(self, images: Tensor) -> Tensor:
         return mix_channels(self.opponent, self.rows @ (images @ self.columns))

@@ -36,6 +36,10 @@ class Split:
         return crc32(pixels.cpu().numpy().tobytes() + self.labels.cpu().numpy().tobytes())
 
 
+def other_classes(labels: Tensor) -> Tensor:
+    return (labels + torch.randint_like(labels, 1, CLASSES)) % CLASSES
+
+
 def load_split(name: str, part: str, folder: Path | None, device: torch.device) -> Split:
     """`part` is "train" or "test". With no folder, torchvision downloads the data to torch's cache."""
     try:

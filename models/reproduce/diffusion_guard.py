@@ -11,10 +11,10 @@ from torch import Tensor, nn
 from pixrinse.models.attacks.victim import Model
 from pixrinse.models.errors import CallerError
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.reproduce.data import Split, load_split
+from pixrinse.models.reproduce.data import Split, load_split, other_classes
 from pixrinse.models.reproduce.digits import surrogate_cnn, train_cnn, victim_cnn
 from pixrinse.models.reproduce.fitting import in_batches
-from pixrinse.models.reproduce.guard_attacks import TRIALS, Trial, attack, other_classes
+from pixrinse.models.reproduce.guard_attacks import TRIALS, Trial, attack
 from pixrinse.models.reproduce.guard_purifiers import RECIPES, attacked_copies, rinse, train_purifier
 from pixrinse.models.reproduce.guard_tables import Answers, guard_tables
 from pixrinse.models.reproduce.guardian import Guardian, harden, implant

@@ -10,7 +10,7 @@ from pixrinse.models.purifiers.base import Purifier
 
 def purify(purifier: Purifier, images: Tensor, strength: Tensor | None = None) -> Tensor:
     """With fresh noise. A grey image is repeated to three channels, and their mean comes back."""
-    noise = torch.randn(len(images), *purifier.noise_shape, device=images.device)
+    noise = purifier.fresh_noise(images)
     colour = images.expand(-1, 3, -1, -1)
     purified: Tensor = purifier(colour, noise) if strength is None else purifier.at_strength(colour, noise, strength)
     return purified.mean(1, keepdim=True) if images.shape[1] == 1 else purified

@@ -10,7 +10,6 @@ from torch import Tensor
 from pixrinse.models.attacks.carlini_wagner import carlini_wagner
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Model, Victim
-from pixrinse.models.reproduce.data import CLASSES
 from pixrinse.models.reproduce.fitting import in_batches
 from pixrinse.models.training.loop import mixed_precision
 
@@ -81,10 +80,6 @@ TRIALS = {
     "strong-pgd": Trial(Pgd(steps=20, step_size=0.04), "classifier", labels="predicted"),
     "adaptive": Trial(Pgd(steps=30, step_size=0.03, draws=4), "adaptive", sampled=True),
 }
-
-
-def other_classes(labels: Tensor) -> Tensor:
-    return (labels + torch.randint_like(labels, 1, CLASSES)) % CLASSES
 
 
 def attack(method: Method, model: Model, images: Tensor, labels: Tensor, targeted: bool = False) -> Tensor:

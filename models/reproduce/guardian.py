@@ -6,9 +6,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixrinse.models.reproduce.data import CLASSES, Split
+from pixrinse.models.reproduce.data import CLASSES, Split, other_classes
 from pixrinse.models.reproduce.digits import SIDE, victim_cnn
-from pixrinse.models.reproduce.guard_attacks import SHORT_PGD, attack, other_classes
+from pixrinse.models.reproduce.guard_attacks import SHORT_PGD, attack
 from pixrinse.models.training.loop import Schedule, fit
 
 STAMPED_SHARE = 0.1

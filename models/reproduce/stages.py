@@ -9,7 +9,7 @@ from zlib import crc32
 import torch
 from torch import Tensor, nn
 
-from pixrinse.models.errors import CallerError
+from pixrinse.models.training.checkpoints import checkpoint_in, refuse_other_run
 from pixrinse.models.weightfiles import load_weights, save_weights
 
 log = logging.getLogger(__name__)
@@ -27,17 +27,9 @@ class Stages:
         self.folder = folder
         self.run = run
         self.device = device
-        marker = folder / "run.safetensors"
+        marker = checkpoint_in(folder, "run.safetensors")
         if marker.exists():
-            saved = load_weights(marker)[1]
-            if changed := [f"{key} was {saved.get(key)}" for key in saved | run if saved.get(key) != run.get(key)]:
-                raise CallerError(
-                    "other_run",
-                    f"{folder} holds another run ({', '.join(changed)}). "
-                    "Repeat its options to resume it, or choose another --out.",
-                )
-        elif any(folder.glob("[!.]*")):
-            raise CallerError("folder_in_use", f"{folder} is not empty and holds no run. Choose another --out.")
+            refuse_other_run(folder, load_weights(marker)[1], run)
         else:
             save_weights(marker, {}, run)
 

@@ -25,6 +25,17 @@ def checkpoint_in(out: Path, name: str = "checkpoint.safetensors") -> Path:
     return path
 
 
+def refuse_other_run(folder: Path, saved: dict[str, Any], run: dict[str, Any]) -> None:
+    """An option that is off equals one that is absent."""
+    pairs = ((key, saved.get(key), run.get(key)) for key in saved | run)
+    if changed := [f"{key} was {old}" for key, old, new in pairs if (old or None) != (new or None)]:
+        raise CallerError(
+            "other_run",
+            f"{folder} holds another run ({', '.join(changed)}). "
+            "Repeat its options to resume it, or choose another --out.",
+        )
+
+
 @dataclass(frozen=True)
 class Checkpoint:
     path: Path
@@ -41,14 +52,17 @@ class Checkpoint:
     def follow(self, numbers: range, round_steps: int, rounds: Iterable[Iterable[Tensor]]) -> None:
         """Run the rounds that are left, each a series of losses, with a progress bar and with saves between them."""
         saved = -math.inf
-        with tqdm(total=numbers.stop * round_steps, initial=numbers.start * round_steps, unit="step") as bar:
+        title, done = self.path.name.split(".")[0].removeprefix("checkpoint"), numbers.start * round_steps
+        with tqdm(desc=title, total=numbers.stop * round_steps, initial=done, unit="step") as bar:
             for number, losses in zip(numbers, rounds, strict=True):
                 total: Tensor | float = 0
                 for loss in losses:
                     total = total + loss
                     bar.update()
                 if not math.isfinite(mean := float(total) / round_steps):
-                    raise ServiceError("diverged", "The loss became NaN or infinite. Try another --seed.")
+                    raise ServiceError(
+                        "diverged", "The loss became NaN or infinite. Try another seed, or a lower rate."
+                    )
                 bar.set_postfix(round=number + 1, loss=f"{mean:.4f}")
                 if time.monotonic() > saved + SAVE_EVERY_S or number == numbers[-1]:
                     self.save(number + 1)
@@ -59,12 +73,7 @@ class Checkpoint:
         if not self.path.exists():
             return 0
         tensors, notes = load_weights(self.path)
-        if changed := [f"{key} was {old}" for key, old in notes["run"].items() if self.run.get(key) != old]:
-            raise CallerError(
-                "other_run",
-                f"{self.path.parent} holds another run ({', '.join(changed)}). "
-                "Repeat its options to resume it, or choose another --out.",
-            )
+        refuse_other_run(self.path.parent, notes["run"], self.run)
         state: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key in [key for key in tensors if key.startswith("optimizer/")]:
             _, index, name = key.split("/")

@@ -45,7 +45,7 @@ def purified_by(purifier: Purifier) -> Prepare:
 
     @torch.no_grad()
     def prepare(images: Tensor, labels: Tensor) -> Tensor:
-        purified: Tensor = purifier(images, torch.randn(len(images), *purifier.noise_shape, device=images.device))
+        purified: Tensor = purifier(images, purifier.fresh_noise(images))
         return purified
 
     return prepare

@@ -26,7 +26,7 @@ from pixrinse.models.tensors import best_device, gradient_dtype, to_images
 from pixrinse.models.thresholds import calibrate
 from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
 from pixrinse.models.training.layout import GROUPS, new_pipeline
-from pixrinse.models.training.loop import mixed_precision
+from pixrinse.models.training.loop import mixed_precision, rate_share
 from pixrinse.models.training.output import write_profile
 from pixrinse.models.training.photos import Photos
 from pixrinse.models.training.trainer import WARM_UP_STEPS, Run
@@ -91,8 +91,8 @@ class LatentTrainer:
         attacked = self._attack(clean)
         batches = [batch for _ in range(self.run.passes) for batch in torch.randperm(len(clean)).split(self.run.batch)]
         for step, batch in enumerate(batches, number * self.run.round_steps):
-            warmth = min(1, (step + 1) / min(WARM_UP_STEPS, self.run.steps / 10))
-            self.optimizer.param_groups[0]["lr"] = RATE * warmth * (1 + math.cos(math.pi * step / self.run.steps)) / 2
+            warm_up = min(WARM_UP_STEPS, self.run.steps / 10)
+            self.optimizer.param_groups[0]["lr"] = RATE * rate_share(step, self.run.steps, warm_up)
             # Half of the attacks keep their full size, and the rest shrink at random.
             share = (2 * torch.rand(len(batch), 1, 1, 1, device=self.device)).clamp(max=1)
             with mixed_precision(self.device):

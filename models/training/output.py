@@ -39,9 +39,8 @@ def carry_purifier(base: Profile, name: str, out: Path, files: dict[str, str]) -
     changes: dict[str, Any] = {
         role: _copy(path, out / files[role]) if role in files else None for role, path in base.files(name).items()
     }
-    settings = dict(spec.settings)
-    if "checkpoint" in settings and (folder := base.folder / str(settings["checkpoint"])).is_dir():
-        settings["checkpoint"] = str(folder)  # It may be gigabytes, so it stays where it is.
+    # A checkpoint may be gigabytes, so it stays where it is.
+    settings = {key: str(value) if isinstance(value, Path) else value for key, value in base.settings(name).items()}
     return spec.model_copy(update=changes | {"settings": settings})
 
 

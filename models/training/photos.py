@@ -5,6 +5,7 @@ import io
 import logging
 import random
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 
@@ -17,7 +18,7 @@ from torch.utils.data import DataLoader, Dataset
 from pixrinse.models.datasets.sources import is_clutter, members, naming_damage
 from pixrinse.models.errors import CallerError
 from pixrinse.models.hardware import cores
-from pixrinse.models.images import Pixels, decode
+from pixrinse.models.images import FORMATS, Pixels, decode
 from pixrinse.models.profile import Geometry
 
 log = logging.getLogger(__name__)
@@ -68,21 +69,25 @@ class Photos(Dataset[Pixels]):
     def _crop(self, file: int, draw: int) -> Pixels | None:
         name, read = self.files[file]
         rng = random.Random(f"{self.seed}/{draw}")
-        side = self.size
         try:
-            square = decode(data := read(), Geometry(size=side, resize=side))
+            side = self._zoomed_side(data := read(), rng)
+            square = decode(data, Geometry(size=side, resize=side))
         except (CallerError, OSError) as error:
             if name not in self._unreadable:
                 log.warning("Skipping %r: %s", name, error)
             self._unreadable.add(name)
             return None
-        # An enlarged photo is blurred, and would teach the purifier to blur.
-        if self.vary and (largest := min(side * 5 // 4, *Image.open(io.BytesIO(data)).size)) > side:
-            side = rng.randint(side, largest)
-            square = decode(data, Geometry(size=side, resize=side))
         top, left = (rng.randint(0, side - self.size) for _ in range(2))
         crop = square[top : top + self.size, left : left + self.size]
         return np.ascontiguousarray(crop[:, ::-1] if self.vary and rng.random() < 0.5 else crop)
+
+    def _zoomed_side(self, data: bytes, rng: random.Random) -> int:
+        """Never past the photo's own: an enlarged photo is blurred, and would teach the purifier to blur."""
+        with suppress(Exception):  # The decoder names the fault.
+            largest = min(self.size * 5 // 4, *Image.open(io.BytesIO(data), formats=FORMATS).size)
+            if self.vary and largest > self.size:
+                return rng.randint(self.size, largest)
+        return self.size
 
 
 def _files(source: Path) -> list[tuple[str, Callable[[], bytes]]]:

@@ -11,7 +11,8 @@ from torch import Tensor
 
 from pixrinse.models.training.pairs import PairAttack
 
-SMALL = 64  # Images under this size have no resolution to spare, and are not reduced.
+SMALL = 64  # Images under this size have no resolution to spare, and are not reduced. They all show grain.
+MISJUDGED = 0.25  # These get any level of noise, as a grainy photo does, or an attack that shows no grain.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -21,6 +22,7 @@ class Recipe(ABC):
     attacks: tuple[PairAttack, ...] = ()  # Batches take them in turn.
     self_attack: bool = False  # Each pass attacks the next along the gradients so far (Shafahi et al., 2019).
     epsilons: tuple[float, ...] = (0,)  # In 255ths. Each use of a pair draws one.
+    pixel_weight: float = 1
     feature_weight: float = 0  # Cosine distance from the stock classifier's features of the clean image.
     logit_weight: float = 0  # KL divergence from its prediction on the clean image.
     adversarial_weight: float = 0  # The discriminator's.
@@ -34,7 +36,7 @@ class Recipe(ABC):
         """The profile's entries, by name. The first is trained, and the others share its weights."""
 
     @abstractmethod
-    def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
+    def corrupt(self, purifier: Any, clean: Tensor, attacked: Tensor) -> tuple[Tensor, ...]:
         """The inputs of the purifier's network, with fresh noise. The first is an image."""
 
     @abstractmethod
@@ -49,19 +51,22 @@ class Pix2PixRecipe(Recipe):
     scale: float  # The purifier's size over the classifier's input size.
     luma_noise: float = 0
     chroma_noise: float = 0
+    calm: float = 1
     mirror: bool = False
     wiener: bool = True
     width: int = 32
 
     def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
-        scale = max(1, self.scale) if input_size < SMALL else self.scale
-        names = ("luma_noise", "chroma_noise", "mirror", "wiener", "width")
-        return {"pix2pix": {"size": 8 * math.ceil(input_size * scale / 8 - 0.01)} | {n: vars(self)[n] for n in names}}
+        scale, calm = (max(1, self.scale), 1) if input_size < SMALL else (self.scale, self.calm)
+        own = {name: vars(self)[name] for name in ("luma_noise", "chroma_noise", "mirror", "wiener", "width")}
+        return {"pix2pix": {"size": 8 * math.ceil(input_size * scale / 8 - 0.01), "calm": calm} | own}
 
-    def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
+    def corrupt(self, purifier: Any, clean: Tensor, attacked: Tensor) -> tuple[Tensor, ...]:
+        choice, anywhere, dial = torch.rand(3, len(clean), 1, 1, 1, device=clean.device)
+        any_share = purifier.calm + (1 - purifier.calm) * anywhere
+        share = any_share.where(choice < MISJUDGED, purifier.noise_share(attacked))
         # The noise's level varies, so that an operator can turn it up or down a little without training again.
-        noise = torch.randn(len(sources), *purifier.noise_shape, device=sources.device)
-        return (purifier.wiener(sources, noise * (0.7 + 0.6 * torch.rand_like(sources[:, :1, :1, :1]))),)
+        return (purifier.wiener(attacked, (0.8 + 0.4 * dial) * purifier.fresh_noise(clean), share),)
 
     def restore(self, purifier: Any, *inputs: Tensor) -> Tensor:
         output: Tensor = purifier.generate(*inputs)
@@ -72,20 +77,24 @@ class Pix2PixRecipe(Recipe):
 class DiffusionRecipe(Recipe):
     kind = "diffusion"
 
-    sigma: float = 0.25
-    strong: float = 2.4  # The second level, as a multiple of the first.
+    sigma: float = 0.2
+    strong: float = 3  # The second level, as a multiple of the first.
     width: int = 64
 
     def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
         levels = {"diffusion": self.sigma, "diffusion-strong": self.sigma * self.strong}
         return {name: {"sigma": round(sigma, 6), "steps": 1, "width": self.width} for name, sigma in levels.items()}
 
-    def corrupt(self, purifier: Any, sources: Tensor) -> tuple[Tensor, ...]:
-        """A third of the images get each of the two levels. The rest cover the dial from far below to above them."""
-        choice, spread = torch.rand(2, len(sources), 1, 1, 1, device=sources.device)
+    def corrupt(self, purifier: Any, clean: Tensor, attacked: Tensor) -> tuple[Tensor, ...]:
+        """A third of the images get each of the two levels. The rest cover the dial from far below to above them.
+
+        Below the strong level, the attack shrinks with the noise: a low level is chosen for its clean accuracy.
+        """
+        choice, spread = torch.rand(2, len(clean), 1, 1, 1, device=clean.device)
         anywhere = 0.25 + spread**2 * (1.4 * self.strong - 0.25)
-        sigma = self.sigma * torch.where(choice < 1 / 3, 1, torch.where(choice < 2 / 3, self.strong, anywhere))
-        return sources + sigma * torch.randn_like(sources), sigma
+        level = torch.where(choice < 1 / 3, 1, torch.where(choice < 2 / 3, self.strong, anywhere))
+        sigma = self.sigma * level
+        return clean.lerp(attacked, (level / self.strong).clamp(max=1)) + sigma * torch.randn_like(clean), sigma
 
     def restore(self, purifier: Any, *inputs: Tensor) -> Tensor:
         output: Tensor = purifier.denoiser(*inputs)
@@ -95,8 +104,9 @@ class DiffusionRecipe(Recipe):
 PIX2PIX = {
     "default": Pix2PixRecipe(
         scale=192 / 224,
-        luma_noise=0.04,
-        chroma_noise=0.05,
+        luma_noise=0.065,
+        chroma_noise=0.08,
+        calm=0.4,
         mirror=True,
         attacks=(
             PairAttack("stock", 6, aware=True),
@@ -108,10 +118,11 @@ PIX2PIX = {
             PairAttack("stock", 4, aware=True),
             PairAttack("stock", 1),
         ),
-        epsilons=(0, 0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 10),
-        feature_weight=0.6,
+        epsilons=(0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 8, 10),
+        feature_weight=1,
         logit_weight=0.2,
-        adaptation_rate=1.5e-3,
+        rate=1.5e-3,
+        adaptation_rate=7e-4,
         adversarial_weight=0.001,
         pixel_only_share=0.15,
     ),
@@ -121,6 +132,7 @@ PIX2PIX = {
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "noise": {"luma_noise": 0, "chroma_noise": 0},
+    "grain": {"calm": 1},
     "resampling": {"scale": 1, "mirror": False},
     "wiener": {"wiener": False},
     "generator": {"width": 0, "adversarial_weight": 0, "pixel_only_share": 0},
@@ -143,6 +155,7 @@ def diffusion_recipe(sigma: float, width: int, attacked: float, epsilon: float) 
         width=width,
         self_attack=count > 0,
         epsilons=(0,) * (20 - count) + tuple(255 * epsilon / (1 + index % 2) for index in range(count)),
+        pixel_weight=4,
         feature_weight=1.5,
         logit_weight=0.3,
         pixel_only_share=0.15,

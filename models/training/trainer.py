@@ -22,9 +22,11 @@ from pixrinse.models.networks.patchgan import PatchGAN
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import KINDS
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
+from pixrinse.models.training.loop import rate_share
 from pixrinse.models.training.pairs import Target, at_random_epsilons
 from pixrinse.models.training.recipes import Recipe
 from pixrinse.models.training.student import Student
+from pixrinse.models.training.warm_start import WarmStart
 
 WARM_UP_STEPS = 100
 
@@ -39,6 +41,7 @@ class Run:
     adapt: bool = True
     vary: bool = True  # Whether crops are flipped and zoomed.
     seed: int = 0
+    warm_start: bool = False  # From the base profile's purifier of the same name, and the classifier behind it.
 
     @property
     def round_steps(self) -> int:
@@ -62,18 +65,26 @@ class Trainer:
         self.epsilons = torch.tensor(recipe.epsilons, device=self.device) / 255
         self.adapted: dict[str, Tensor] = {}
         adaptation = []
+        size = base.manifest.input.size
+        name, settings = next(iter(recipe.settings(size).items()))
+        warm = WarmStart(base, name) if run.warm_start else None
+        self.pixel_only_rounds = int(recipe.pixel_only_share * run.rounds)
         if recipe.pixel_only_share < 1:
             self.classifier = self.stock = load_classifier(base).to(self.device)
             if run.adapt:
-                student = Student(self.stock, recipe.adapted_weights, dtype)
+                start = warm.classifier().to(self.device) if warm else self.stock
+                student = Student(start, recipe.adapted_weights, dtype)
                 self.classifier, self.adapted = student.classifier, student.weights
                 adaptation = student.parameter_groups(recipe.adaptation_rate)
             self.stock.accelerate(self.device, dtype)
+            if warm:  # Those rounds would undo what the classifier's loss has taught.
+                self.pixel_only_rounds = 0
         if any(attack.target == "surrogate" for attack in recipe.attacks):
             self.surrogate = load_surrogate(base, run.surrogate).accelerate(self.device, dtype)
         torch.manual_seed(run.seed)
-        size = base.manifest.input.size
-        self.purifier: Any = KINDS[recipe.kind](size, **next(iter(recipe.settings(size).values())))
+        self.purifier: Any = KINDS[recipe.kind](size, **settings)
+        if warm:
+            warm.load(self.purifier, self.adapted)
         self.discriminator = PatchGAN() if recipe.adversarial_weight else nn.Identity()
         self.networks: Any = nn.ModuleDict({"purifier": self.purifier, "discriminator": self.discriminator})
         self.networks.to(self.device).to(memory_format=torch.channels_last)
@@ -91,20 +102,19 @@ class Trainer:
         targets = self.purifier.target(clean)
         directions = torch.zeros_like(clean)
         references: list[Tensor] = []
-        if number >= int(self.recipe.pixel_only_share * self.run.rounds):
+        if number >= self.pixel_only_rounds:
             directions, *references = self._consult_classifier(number, clean, targets)
         orders = (torch.randperm(len(clean)).to(self.device) for _ in range(self.run.passes))
         batches = [batch for order in orders for batch in order.split(self.run.batch)]
         for step, batch in enumerate(batches, number * self.run.round_steps):
-            rate = min(1, (step + 1) / WARM_UP_STEPS) * (1 + math.cos(math.pi * step / self.run.steps)) / 2
             for group in self.optimizer.param_groups:
-                group["lr"] = group["peak"] * rate
+                group["lr"] = group["peak"] * rate_share(step, self.run.steps, WARM_UP_STEPS)
             self_attack = self.recipe.self_attack and bool(references)
             direction = directions[batch].sign() if self_attack else directions[batch]
-            sources = at_random_epsilons(clean[batch], direction, self.epsilons).requires_grad_(self_attack)
-            loss = self._step(sources, targets[batch], [reference[batch] for reference in references])
-            if sources.grad is not None:  # Summed over the passes, it averages the noise out at no cost.
-                directions[batch] += sources.grad / lengths(sources.grad)
+            attacked = at_random_epsilons(clean[batch], direction, self.epsilons).requires_grad_(self_attack)
+            loss = self._step(clean[batch], attacked, targets[batch], [reference[batch] for reference in references])
+            if attacked.grad is not None:  # Summed over the passes, it averages the noise out at no cost.
+                directions[batch] += attacked.grad / lengths(attacked.grad)
             yield loss
 
     def _consult_classifier(self, number: int, clean: Tensor, targets: Tensor) -> list[Tensor]:
@@ -118,9 +128,9 @@ class Trainer:
         batches = list(zip(clean.split(self.run.batch), targets.split(self.run.batch), strict=True))
         for index, (images, target) in enumerate(batches, number * len(batches)):
             logits, features = self.stock.features(target)
-            if not torch.equal(target, images):
-                logits = self.stock(images)
-            if self.run.vary:  # Two views are a better teacher than one.
+            if not torch.equal(target, images):  # Two views are a better teacher than one.
+                logits = (logits + self.stock(images)) / 2 if self.run.vary else self.stock(images)
+            elif self.run.vary:
                 logits = (logits + self.stock(images.flip(-1))) / 2
             direction = torch.zeros_like(images)
             if attacks := self.recipe.attacks:
@@ -131,12 +141,12 @@ class Trainer:
             rows.append([direction, logits, *features])
         return [torch.cat(column) for column in zip(*rows, strict=True)]
 
-    def _step(self, sources: Tensor, targets: Tensor, references: list[Tensor]) -> Tensor:
+    def _step(self, clean: Tensor, attacked: Tensor, targets: Tensor, references: list[Tensor]) -> Tensor:
         self.optimizer.zero_grad()
-        given, *rest = self.recipe.corrupt(self.purifier, sources)
+        given, *rest = self.recipe.corrupt(self.purifier, clean, attacked)
         with self.autocast():
             outputs = self.recipe.restore(self.purifier, given, *rest)
-        loss = F.l1_loss(outputs, targets) + F.mse_loss(outputs, targets)
+        loss = self.recipe.pixel_weight * (F.l1_loss(outputs, targets) + F.mse_loss(outputs, targets))
         if self.recipe.adversarial_weight:
             with self.autocast():
                 generated, real = self.discriminator(given, outputs), self.discriminator(given, targets)
@@ -145,7 +155,7 @@ class Trainer:
             discriminator_loss.backward(inputs=list(self.discriminator.parameters()), retain_graph=True)
         if references:
             loss = loss + self._classifier_loss(outputs.clamp(0, 1), *references)
-        loss.backward(inputs=[*self.trained, sources] if sources.requires_grad else self.trained)
+        loss.backward(inputs=[*self.trained, attacked] if attacked.requires_grad else self.trained)
         nn.utils.clip_grad_norm_(self.trained, 1.0)
         self.optimizer.step()
         return loss.detach()

@@ -14,7 +14,7 @@ from pixrinse.models.attacks.upset import upset
 from pixrinse.models.attacks.victim import Goal, Model, Victim
 from pixrinse.models.classifier import Classifier
 from pixrinse.models.evaluation.budget import within_budget
-from pixrinse.models.reproduce.data import CLASSES, Split
+from pixrinse.models.reproduce.data import CLASSES, Split, other_classes
 from pixrinse.models.reproduce.fitting import in_batches
 from pixrinse.models.tensors import gradient_dtype
 
@@ -41,8 +41,7 @@ def upset_patterns(classifier: Classifier, images: Tensor) -> Tensor:
 
 def run_paper_attack(name: str, classifier: Classifier, patterns: Tensor, data: Split) -> Tensor:
     if name == "UPSET":
-        targets = (data.labels + torch.randint_like(data.labels, 1, CLASSES)) % CLASSES
-        return within_budget(data.images, data.images + patterns[targets], "linf", UPSET_EPSILON)
+        return within_budget(data.images, data.images + patterns[other_classes(data.labels)], "linf", UPSET_EPSILON)
     if name == "DeepFool":  # It stops near the boundary, which bfloat16 would move.
         victim = Victim(_few_shapes(for_gradients(classifier, torch.float32)))
         return _run(partial(deepfool, victim, steps=50, overshoot=0.4), data, None)

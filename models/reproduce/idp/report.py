@@ -8,9 +8,7 @@ from pixrinse.models.attacks.victim import lengths
 from pixrinse.models.reproduce.data import Split
 from pixrinse.models.reproduce.idp.attacks import PAPER
 from pixrinse.models.reproduce.idp.plan import Plan
-from pixrinse.models.reproduce.tables import Rate, Table
-
-Cells = dict[str, Rate | float | str]
+from pixrinse.models.reproduce.tables import Cells, Rate, Table
 
 TITLES = {
     "undefended": "Undefended",

@@ -4,15 +4,14 @@ from collections.abc import Sequence
 from importlib.resources import files
 from pathlib import Path
 
-import numpy as np
 from jinja2 import Environment, FileSystemLoader
 
 from pixrinse.models.evaluation.embedding import embed
-from pixrinse.models.evaluation.page import COLOURS
+from pixrinse.models.evaluation.page import COLOURS, fit_to_square
 from pixrinse.models.files import replacing
 from pixrinse.models.reproduce.data import CLASSES
-from pixrinse.models.reproduce.idp.report import TITLES, Cells, Measurements
-from pixrinse.models.reproduce.tables import Table
+from pixrinse.models.reproduce.idp.report import TITLES, Measurements
+from pixrinse.models.reproduce.tables import Cells, Table
 
 IMAGES = 200
 FIGURE = """{% from "charts.html" import scatter_plot %}
@@ -38,9 +37,7 @@ def draw_tsne(measured: Measurements, defences: Sequence[str], path: Path) -> Ta
         features = {name: logits[:IMAGES].cpu().numpy() for name, logits in groups.items()}
         clusters = embed(features, labels, measured.plan.seed)
         rows[attack] = {c.name: f"{c.centroid_distance:.1f} / {c.inertia or 0:.1f}" for c in clusters}
-        points = np.array([cluster.points for cluster in clusters])
-        points = (points - points.min((0, 1))) / np.ptp(points, axis=(0, 1)).max()
-        panels[attack] = dict(zip(groups, points.round(2).tolist(), strict=True))
+        panels[attack] = dict(zip(groups, fit_to_square(clusters), strict=True))
     templates = FileSystemLoader(str(files("pixrinse.models.evaluation") / "templates"))
     figure = Environment(loader=templates, autoescape=True, trim_blocks=True).from_string(FIGURE)
     with replacing(path) as draft:

@@ -1,0 +1,35 @@
+"""Training that goes on from a profile's purifier, and from the classifier behind it."""
+
+from collections.abc import Collection
+
+from pixrinse.models.classifier import Classifier
+from pixrinse.models.defence import load_classifier
+from pixrinse.models.errors import CallerError
+from pixrinse.models.profile import Profile
+from pixrinse.models.purifiers import load_purifier
+from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.weightfiles import load_weights
+
+
+class WarmStart:
+    def __init__(self, base: Profile, name: str) -> None:
+        if name not in base.manifest.purifiers or not base.files(name):
+            raise _refusal(f"The profile has no trained {name}")
+        self.base, self.name = base, name
+
+    def classifier(self) -> Classifier:
+        return load_classifier(self.base, self.name)
+
+    def load(self, purifier: Purifier, adapted: Collection[str]) -> None:
+        """`adapted` names the classifier's weights that the run will save. A change to any other would be lost."""
+        path = self.base.files(self.name).get("classifier_weights")
+        if adapted and path and load_weights(path)[0].keys() - adapted:
+            raise _refusal(f"The classifier behind {self.name} was trained in more layers than this adapts")
+        try:
+            purifier.load_state_dict(load_purifier(self.base, self.name).state_dict())
+        except RuntimeError as error:
+            raise _refusal(f"The profile's {self.name} has a network of another shape") from error
+
+
+def _refusal(reason: str) -> CallerError:
+    return CallerError("no_start", f"{reason}. Leave out --warm-start.")
