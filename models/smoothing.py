@@ -19,12 +19,13 @@ from pixrinse.models.images import Pixels
 from pixrinse.models.profile import Profile
 
 KIND = "diffusion"  # It sees an image only as image + sigma * noise.
+USUAL = ("diffusion-certify", "diffusion")  # A certificate wants more noise than a single answer does.
 
 
 class Sampling(BaseModel):
     model_config = ConfigDict(extra="forbid", allow_inf_nan=False)
 
-    purifier: str | None = Field(None, description="One of the kind `diffusion`. By default, the one of that name.")
+    purifier: str | None = Field(None, description="One of the kind `diffusion`. By default, the profile's choice.")
     samples: int = Field(200, ge=1, le=100_000, description="Noise draws for the bound. More allow a larger radius.")
     alpha: float = Field(0.001, gt=0, lt=1, description="The chance that a certificate is wrong.")
 
@@ -36,7 +37,7 @@ class Sampling(BaseModel):
 
 class Verdict(BaseModel):
     class_id: int | None = Field(description="Null on abstaining.", examples=[281])
-    radius_l2: float = Field(description="With pixels from 0 to 1. It is 0 on abstaining.", examples=[0.46])
+    radius_l2: float = Field(description="With pixels from 0 to 1. It is 0 on abstaining.", examples=[0.36])
     votes: int = Field(description="How many of the samples gave the selected class.", examples=[200])
 
 
@@ -62,7 +63,7 @@ class Smoother:
 
 
 def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
-    """By default, the purifier that is named `diffusion`, or else the first of that kind."""
+    """By default, the first purifier of the kind with a `USUAL` name, or else the first of all."""
     sigmas = {
         name: sigma
         for name, spec in profile.manifest.purifiers.items()
@@ -70,7 +71,7 @@ def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
     }
     if purifier and purifier not in profile.manifest.purifiers:
         raise CallerError("unknown_purifier", f"The purifiers are {', '.join(profile.manifest.purifiers)}.")
-    name = purifier or (KIND if KIND in sigmas else next(iter(sigmas), ""))
+    name = purifier or next((name for name in (*USUAL, *sigmas) if name in sigmas), "")
     if name not in sigmas:
         offered = f"Use {' or '.join(sigmas)}." if sigmas else "This profile has none: see `pixrinse train diffusion`."
         raise CallerError("not_certifiable", f"A certificate needs a purifier of the kind {KIND}. {offered}")

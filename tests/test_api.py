@@ -138,8 +138,9 @@ def test_probes_and_openapi(http):
 
 def test_the_default_profile_certifies_a_photo_for_any_caller(http):
     answer = http.post("/certify?samples=30", content=COFFEE).json()
-    assert (answer["class_id"], answer["label"], answer["purifier"]) == (ESPRESSO, "espresso", "diffusion")
+    assert (answer["class_id"], answer["label"], answer["purifier"]) == (ESPRESSO, "espresso", "diffusion-certify")
     assert 0 < answer["radius_l2"] < answer["sigma"]
+    assert http.post("/certify?samples=1&purifier=diffusion", content=COFFEE).json()["sigma"] < answer["sigma"]
 
 
 def test_a_clean_photo_is_not_suspicious(http):

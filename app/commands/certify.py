@@ -19,7 +19,7 @@ def certify(
         int | None, Option(help="Noise draws for the bound, by default 200. More allow a larger radius.")
     ] = None,
     alpha: Annotated[float | None, Option(help="The chance that a certificate is wrong, by default 0.001.")] = None,
-    purifier: Annotated[str | None, Option(help="One of the kind diffusion. By default, the one of that name.")] = None,
+    purifier: Annotated[str | None, Option(help="One of the kind diffusion. By default, the profile's choice.")] = None,
     url: Url = None,
     token: Token = None,
     json: Json = False,

@@ -49,7 +49,7 @@ def pix2pix(
     mirror: Mirror = True,
     adapt: Adapt = True,
     warm_start: WarmStart = False,
-    keep: Keep = 0.5,
+    keep: Keep = 0.7,
     without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
 ) -> None:

@@ -11,7 +11,7 @@ from pixrinse.app.gateway.schemas import Batch, Certificate, CertifyOptions, Cla
 from pixrinse.app.gateway.uploads import documented_body, read_images
 from pixrinse.models.detection import threshold_of
 from pixrinse.models.errors import CallerError
-from pixrinse.models.smoothing import find_smoother
+from pixrinse.models.smoothing import USUAL, find_smoother
 
 QueryOptions = Annotated[Options, Query()]
 
@@ -53,7 +53,7 @@ def inference_routes(pipeline: Pipeline) -> APIRouter:
 
         The radius is measured on the decoded image at the classifier's input size, with pixels from 0 to 1.
         """
-        usual = find_smoother(pipeline.profile).purifier
+        usual = options.purifier if options.purifier in USUAL else find_smoother(pipeline.profile).purifier
         find_smoother(pipeline.profile, pipeline.check(Options(purifier=options.purifier), request.state.role, usual))
         if options.samples > (most := pipeline.settings.max_certify_samples):
             if "samples" in request.query_params:

@@ -58,10 +58,10 @@ class Classification(Prediction):
 class Certificate(Verdict):
     request_id: str = Field(examples=["5f0c2a7e9b1d4c38a6e07d41c2b9f3aa"])
     label: str | None = Field(examples=["tabby"])
-    sigma: float = Field(examples=[0.25])
+    sigma: float = Field(examples=[0.2])
     samples: int = Field(examples=[200])
     alpha: float = Field(examples=[0.001])
-    purifier: str = Field(examples=["diffusion"])
+    purifier: str = Field(examples=["diffusion-certify"])
     model: str = Field(examples=["resnet50.a1_in1k"])
     timing_ms: Timing
 

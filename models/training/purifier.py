@@ -29,8 +29,8 @@ def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Ru
     rounds = map(trainer.round, numbers, photos.rounds(numbers, run.round_size))
     checkpoint.follow(numbers, run.round_steps, rounds)
 
-    stock = load_classifier(base).network.state_dict()
-    adapted = {name: stock[name].lerp(weight.cpu(), keep) for name, weight in trainer.adapted.items()}
+    start = load_classifier(base, recipe.kind if run.warm_start else "none").network.state_dict()
+    adapted = {name: start[name].lerp(weight.cpu(), keep) for name, weight in trainer.adapted.items()}
     files = {}
     parts = {"weights": ("", trainer.purifier.state_dict()), "classifier_weights": ("-classifier", adapted)}
     for role, (suffix, tensors) in parts.items():
