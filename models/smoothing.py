@@ -19,7 +19,7 @@ from pixrinse.models.images import Pixels
 from pixrinse.models.profile import Profile
 
 KIND = "diffusion"  # It sees an image only as image + sigma * noise.
-USUAL = ("diffusion-certify", "diffusion")  # A certificate wants more noise than a single answer does.
+USUAL = ("diffusion-certify", "diffusion")  # What answers best on one draw need not certify best.
 
 
 class Sampling(BaseModel):
