@@ -6,14 +6,14 @@ from contextlib import nullcontext
 from pixrinse.app.gateway.server import Gateway, redis_dispatcher
 from pixrinse.workers.inference import warm_engine, work
 from pixrinse.workers.jobs.child import supervising
-from pixrinse.workers.jobs.evaluations import Evaluations
-from pixrinse.workers.lifecycle import on_stop_signal
-from pixrinse.workers.secrets import noise_secret
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.base import Dispatcher, Inbox
-from pixrinse.workers.transports.memory import MemoryQueue
-from pixrinse.workers.transports.redis_inbox import RedisInbox
-from pixrinse.workers.transports.wire import Keys
+from pixrinse.workers.queue.base import Dispatcher, Inbox
+from pixrinse.workers.queue.memory import MemoryQueue
+from pixrinse.workers.queue.redis.inbox import RedisInbox
+from pixrinse.workers.queue.redis.wire import Keys
+from pixrinse.workers.runtime.lifecycle import on_stop_signal
+from pixrinse.workers.runtime.secrets import noise_secret
+from pixrinse.workers.runtime.settings import Settings
+from pixrinse.workers.store.evaluations import Evaluations
 
 
 def run_embedded(settings: Settings, host: str, port: int) -> None:

@@ -11,9 +11,9 @@ from servers import load, memory_mb, running, serving
 
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Engine, Sample
+from pixrinse.models.engines.noise import draw_noise, noise_seed
 from pixrinse.models.images import decode
-from pixrinse.models.noise import draw_noise, noise_seed
-from pixrinse.workers.settings import read_settings
+from pixrinse.workers.runtime.settings import read_settings
 
 FEW, MANY, PER_CALL = 10, 10_000, 250
 BARE = "Our decoder and engine in a bare loop"

@@ -7,10 +7,11 @@ import foolbox
 import numpy as np
 import torch
 
-from pixrinse.models.defence import load_classifier, load_defence
+from pixrinse.models.defence import load_defence
 from pixrinse.models.images import decode
+from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.tensors import best_device, to_images
-from pixrinse.workers.settings import read_settings
+from pixrinse.workers.runtime.settings import read_settings
 
 VOTES, DRAWS = 5, 4
 ATTACKS = [

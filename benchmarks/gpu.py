@@ -13,8 +13,8 @@ import torch
 
 from pixrinse.models.defence import load_defence
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.engines.calibration import calibration_pixels
-from pixrinse.models.engines.cuda import CudaEngine
+from pixrinse.models.engines.cuda.engine import CudaEngine
+from pixrinse.models.engines.openvino.calibration import calibration_pixels
 from pixrinse.models.profile import Profile
 from pixrinse.models.tensors import to_images
 

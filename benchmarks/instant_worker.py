@@ -6,7 +6,7 @@ from unittest.mock import patch
 import numpy as np
 
 from pixrinse.workers import inference
-from pixrinse.workers.settings import read_settings
+from pixrinse.workers.runtime.settings import read_settings
 
 if __name__ == "__main__":
     settings = read_settings()

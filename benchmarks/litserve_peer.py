@@ -11,9 +11,9 @@ from PIL import Image
 
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
+from pixrinse.models.engines.noise import noise_seed
 from pixrinse.models.images import decode
-from pixrinse.models.noise import noise_seed
-from pixrinse.workers.settings import read_settings
+from pixrinse.workers.runtime.settings import read_settings
 
 
 class ResNet(litserve.LitAPI):

@@ -17,9 +17,11 @@ from foolbox_peer import ATTACKS, VOTES
 from servers import load, serving
 from torch import Tensor
 
-from pixrinse.models.defence import load_classifier, load_defence
+from pixrinse.models.assurance.certificates import find_smoother
+from pixrinse.models.assurance.sampling import Sampling
+from pixrinse.models.defence import load_defence
 from pixrinse.models.images import decode
-from pixrinse.models.smoothing import Sampling, find_smoother
+from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.tensors import best_device, to_images
 from pixrinse.models.training.recipes import pix2pix_recipe
 from pixrinse.models.training.trainer import Run, Trainer

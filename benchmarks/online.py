@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from bench import HERE, PIXRINSE, Bench, Row, heading, line
 from servers import Load, load, memory_mb, redis, running, serving
 
-from pixrinse.models.hardware import cores
+from pixrinse.models.system.hardware import cores
 
 CLIENTS = 16
 PHOTO = "12-megapixel JPEG"

@@ -17,8 +17,8 @@ from bench import HERE, PIXRINSE, Bench, heading
 from servers import serving
 
 from pixrinse.models.engines import choose_engine
-from pixrinse.models.hardware import cores
-from pixrinse.workers.settings import read_settings
+from pixrinse.models.system.hardware import cores
+from pixrinse.workers.runtime.settings import read_settings
 
 # Each name is a function of its module. The last module brings in torch.
 ROWS = {"start": "bulk", "classify": "online", "gateways": "online", "stages": "bulk", "bulk": "bulk"}

@@ -14,9 +14,9 @@ from diffusers import AutoencoderKL, StableDiffusionImg2ImgPipeline, UNet2DCondi
 from torch import Tensor
 from transformers import CLIPTextConfig, CLIPTextModel
 
+from pixrinse.models.geometry import Geometry
 from pixrinse.models.images import decode
-from pixrinse.models.pretrained import number_type
-from pixrinse.models.profile import Geometry
+from pixrinse.models.loading.pretrained import number_type
 from pixrinse.models.purifiers.sd import DEFAULT_STRENGTH, StableDiffusion
 from pixrinse.models.tensors import best_device, to_images
 from pixrinse.models.training.layout import new_pipeline

@@ -12,9 +12,9 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
+from pixrinse.app.cli.terminal import token_for
 from pixrinse.app.client import Client
-from pixrinse.app.terminal import token_for
-from pixrinse.workers.settings import read_settings
+from pixrinse.workers.runtime.settings import read_settings
 
 ROOT = Path(__file__).parents[1]
 PHOTO = ROOT / "models/samples/coffee.jpg"

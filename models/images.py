@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import ExifTags, Image, ImageCms
 
 from pixrinse.models.errors import CallerError
-from pixrinse.models.profile import Geometry
+from pixrinse.models.geometry import Geometry, to_square
 
 Pixels = NDArray[np.uint8]  # (height, width, 3), or a batch of them
 
@@ -50,7 +50,7 @@ def decode(data: bytes, geometry: Geometry) -> Pixels:
         image.load()
         extent = reduced[1][2:] if reduced else image.size
         # The square is central, so turning it and converting its colours can wait until it is small.
-        square = _to_srgb(_central_square(_to_8_bits(image), extent, geometry), image.info.get("icc_profile"))
+        square = _to_srgb(to_square(_to_8_bits(image), extent, geometry), image.info.get("icc_profile"))
         turn = UPRIGHT.get(_orientation(image))
         return np.array(square if turn is None else square.transpose(turn))
 
@@ -136,16 +136,6 @@ def _scale_deep_grey(image: Image.Image) -> Image.Image:
     if "transparency" in image.info:
         grey[values == image.info["transparency"]] = 255
     return Image.fromarray(grey)
-
-
-def _central_square(image: Image.Image, extent: tuple[float, ...], geometry: Geometry) -> Image.Image:
-    size = (geometry.size, geometry.size)
-    if image.size == size:
-        return image
-    width, height = extent
-    side = min(extent) * geometry.size / geometry.resize
-    box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    return image.resize(size, Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
 
 
 def _to_srgb(image: Image.Image, icc: bytes | None) -> Image.Image:

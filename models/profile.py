@@ -8,9 +8,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, ValidationError, model_validator
 
-from pixrinse.models.errors import SetupError
-from pixrinse.models.files import replacing
-from pixrinse.models.labels import read_labels
+from pixrinse.models.errors import SetupError, explain
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.loading.labels import read_labels
+from pixrinse.models.system.files import file_hash, replacing
 
 BUILT_IN = Path(__file__).parent / "weights"
 MANIFEST = "profile.json"
@@ -25,20 +26,6 @@ def _unset(value: object) -> bool:
 
 class Strict(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
-
-
-class Geometry(Strict):
-    """The short side goes to `resize` pixels, and the central square of `size` is kept."""
-
-    size: PositiveInt
-    resize: PositiveInt
-    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
-
-    @model_validator(mode="after")
-    def _crop_fits(self) -> Self:
-        if self.resize < self.size:
-            raise ValueError("resize must be at least size")
-        return self
 
 
 class PurifierSpec(Strict):
@@ -142,13 +129,3 @@ class Profile:
         own = [self.manifest.classifier_weights, *(file for _, file in sorted(self.manifest.surrogates.items()))]
         parts += [file_hash(self.file(name)) for name in own if name]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]
-
-
-def file_hash(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def explain(error: ValidationError) -> str:
-    """One line, without the offending values, which may be secrets."""
-    return "; ".join(": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"]])) for e in error.errors())

@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from pixrinse.models.hardware import cores
 from pixrinse.models.images import Pixels
+from pixrinse.models.system.hardware import cores
 
 
 def limit_threads(threads: int | None = None) -> None:

@@ -7,7 +7,7 @@ from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 from puppet import start  # noqa: F401
 
-from pixrinse.models.hub import classifier_weights
+from pixrinse.models.loading.hub import classifier_weights
 from pixrinse.models.profile import Profile
 
 from services import ROOT, Deployment, lacking, program

@@ -8,11 +8,11 @@ import numpy as np
 import torch
 
 from pixrinse.models.engines.base import Engine, Traits
+from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.tensors import to_images
-from pixrinse.models.weightfiles import save_weights
 
 SIZE, SIGMA = 8, 0.25
 

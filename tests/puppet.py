@@ -12,10 +12,10 @@ from pixrinse.app.gateway.server import Gateway, redis_dispatcher
 from pixrinse.models.engines.base import DeviceError, Engine, Traits
 from pixrinse.models.errors import CallerError
 from pixrinse.workers.inference import work
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.memory import MemoryQueue
-from pixrinse.workers.transports.redis_inbox import RedisInbox
-from pixrinse.workers.transports.wire import Keys
+from pixrinse.workers.queue.memory import MemoryQueue
+from pixrinse.workers.queue.redis.inbox import RedisInbox
+from pixrinse.workers.queue.redis.wire import Keys
+from pixrinse.workers.runtime.settings import Settings
 
 from pictures import save
 from services import Deployment, eventually

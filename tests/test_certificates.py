@@ -8,7 +8,7 @@ import pytest
 from linear import SIGMA, Linear, grey, true_radius, write_profile
 from puppet import in_process
 
-from pixrinse.workers.settings import Settings
+from pixrinse.workers.runtime.settings import Settings
 
 from pictures import save
 from services import ADMIN, Deployment, eventually, headers_only, problem

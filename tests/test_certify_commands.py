@@ -7,7 +7,7 @@ import pytest
 from linear import write_profile
 from typer.testing import CliRunner
 
-from pixrinse.app.cli import cli
+from pixrinse.app.cli.main import cli
 from pixrinse.models.profile import Profile
 
 from services import CAT, COFFEE, ESPRESSO

@@ -14,12 +14,12 @@ import typer.main
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixrinse.app.bulk.files import File, destinations, find_images
-from pixrinse.app.cli import cli
-from pixrinse.app.evaluate import build_spec, evaluate_here
-from pixrinse.app.terminal import token_for
+from pixrinse.app.cli.bulk.files import File, destinations, find_images
+from pixrinse.app.cli.evaluate import build_spec, evaluate_here
+from pixrinse.app.cli.main import cli
+from pixrinse.app.cli.terminal import token_for
 from pixrinse.workers.jobs.runner import Runner
-from pixrinse.workers.settings import Settings
+from pixrinse.workers.runtime.settings import Settings
 
 from services import CAT, COFFEE, ROOT, run
 
@@ -147,7 +147,7 @@ def test_every_command_has_help_and_help_loads_no_library():
             walk(inner)
 
     walk(typer.main.get_command(cli))
-    script = "import sys, pixrinse.app.cli; print(*{'numpy', 'pydantic', 'httpx'} & sys.modules.keys())"
+    script = "import sys, pixrinse.app.cli.main; print(*{'numpy', 'pydantic', 'httpx'} & sys.modules.keys())"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == ""
 
 

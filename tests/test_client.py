@@ -149,3 +149,9 @@ def test_an_evaluation_from_upload_to_download(client, tmp_path, capsys):
     client.delete_evaluation(job.id)
     client.delete_dataset(dataset.id)
     assert dataset not in client.datasets()
+
+
+def test_importing_the_client_loads_only_httpx_and_pydantic():
+    heavy = ["numpy", "PIL", "fastapi", "starlette", "tqdm", "redis", "fsspec", "charset_normalizer", "joblib"]
+    script = f"import sys; sys.modules.update(dict.fromkeys({heavy})); from pixrinse.app.client import Client; Client()"
+    subprocess.run([sys.executable, "-c", script], check=True)

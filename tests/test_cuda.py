@@ -14,14 +14,14 @@ import torch
 
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.engines.calibration import calibration_pixels
+from pixrinse.models.engines.cuda.philox import device_noise
 from pixrinse.models.engines.eager import EagerEngine
-from pixrinse.models.engines.philox import device_noise
+from pixrinse.models.engines.noise import draw_noise, seed_words
+from pixrinse.models.engines.openvino.calibration import calibration_pixels
 from pixrinse.models.errors import ServiceError
-from pixrinse.models.noise import draw_noise, seed_words
+from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.diffusion import Diffusion
-from pixrinse.models.weightfiles import save_weights
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs CUDA")
 
@@ -140,11 +140,11 @@ def test_a_fault_on_the_device_is_fatal():
     program = """
 import numpy as np, torch
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.engines.cuda import CudaEngine
+from pixrinse.models.engines.cuda.engine import CudaEngine
 from pixrinse.models.profile import Profile
 
 engine = CudaEngine(Profile())
-engine.residents["jpeg"].purifier.forward = lambda images, _: images[torch.tensor([9], device="cuda")]
+engine.defences["jpeg"].purifier.forward = lambda images, _: images[torch.tensor([9], device="cuda")]
 engine.classify("jpeg", [Sample(np.zeros((224, 224, 3), np.uint8), 0)])
 """
     assert "DeviceError" in subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stderr

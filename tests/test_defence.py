@@ -8,20 +8,20 @@ from hypothesis import strategies as st
 
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Victim
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import Defence, load_classifier, load_defence
+from pixrinse.models.defence import Defence, load_defence
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.eager import EagerEngine
-from pixrinse.models.engines.equalise import equalise
+from pixrinse.models.engines.noise import draw_noise, noise_seed
+from pixrinse.models.engines.openvino.equalise import equalise
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.evaluation.attacker import Attacker
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.images import decode
-from pixrinse.models.noise import draw_noise, noise_seed
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.networks.wiener import OPPONENT, WienerFilter
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
-from pixrinse.models.purifiers.wiener import OPPONENT, WienerFilter
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images, to_pixels
 
 from pictures import save
@@ -84,7 +84,7 @@ def test_the_seed_depends_on_every_pixel_and_on_the_secret(samples):
 
 
 def test_folding_and_equalising_leave_the_function_unchanged(profile, samples):
-    classifier, images = Classifier(profile.manifest.classifier), images_of(samples)
+    classifier, images = load_classifier(profile), images_of(samples)
     before = classifier(images)
     stem = classifier.accelerate(torch.device("cpu"), torch.float32).network.conv1.weight.clone()
     equalise(classifier, images)
@@ -119,7 +119,7 @@ def test_the_served_defence_survives_an_attack_that_ruins_the_classifier(embedde
     device = best_device()
     clean = images_of([Sample(decode(path.read_bytes(), profile.manifest.input), 0) for path in paths]).to(device)
     torch.manual_seed(0)
-    victim = Victim(Classifier(profile.manifest.classifier).accelerate(device, gradient_dtype(device)))
+    victim = Victim(load_classifier(profile).accelerate(device, gradient_dtype(device)))
     attacked = pgd(victim, clean, Goal(torch.tensor(labels).to(device)), 4 / 255, 10)
 
     def correct(images, query):

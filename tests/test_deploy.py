@@ -9,7 +9,7 @@ import sys
 import pytest
 import yaml
 
-from pixrinse.workers.settings import Settings
+from pixrinse.workers.runtime.settings import Settings
 
 from services import CAT, CATS, ROOT, Deployment, environment, eventually, free_port, program
 

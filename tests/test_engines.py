@@ -14,13 +14,13 @@ from hypothesis import strategies as st
 from scipy import stats
 from torch.fx.experimental.optimization import fuse as fold_batch_norms
 
-from pixrinse.models.engines import batches
-from pixrinse.models.engines.batches import BUCKETS, Splitter, bucket, gather
-from pixrinse.models.engines.fusion import ConvRelu, fuse, fuse_purifier
+from pixrinse.models.engines.cuda import batches
+from pixrinse.models.engines.cuda.batches import BUCKETS, Splitter, bucket, gather
+from pixrinse.models.engines.cuda.fusion import ConvRelu, fuse, fuse_purifier
+from pixrinse.models.engines.cuda.philox import SOURCE
 from pixrinse.models.engines.lazy import Lazy
-from pixrinse.models.engines.philox import SOURCE
+from pixrinse.models.engines.noise import draw_noise, seed_words
 from pixrinse.models.errors import ServiceError
-from pixrinse.models.noise import draw_noise, seed_words
 from pixrinse.models.purifiers.diffusion import Diffusion
 
 INTRINSICS = """

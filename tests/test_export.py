@@ -9,17 +9,19 @@ import timm
 import torch
 from safetensors.torch import save_file
 
-from pixrinse.models.engines import choose_engine, quantise, tuned
+from pixrinse.models.engines import choose_engine
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.engines.calibration import calibration_pixels
 from pixrinse.models.engines.eager import EagerEngine
-from pixrinse.models.engines.export import Exporter
-from pixrinse.models.engines.runtime import openvino
+from pixrinse.models.engines.openvino import engine as openvino_engine
+from pixrinse.models.engines.openvino import quantise
+from pixrinse.models.engines.openvino.calibration import calibration_pixels
+from pixrinse.models.engines.openvino.export import Exporter
+from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.errors import SetupError
-from pixrinse.models.hardware import cpu_precision
+from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.diffusion import Diffusion
-from pixrinse.models.weightfiles import save_weights
+from pixrinse.models.system.hardware import cpu_precision
 
 SIZE = 28
 PURIFIERS = {
@@ -67,8 +69,8 @@ def graphs(profile, tmp_path_factory):
 @pytest.fixture(scope="module")
 def engine(profile, graphs):
     with pytest.MonkeyPatch.context() as patch:  # A child process would spend longer on its imports.
-        patch.setattr(tuned, "exported", lambda *_, **__: graphs)
-        return tuned.TunedEngine(profile, graphs, cpu_precision(), threads=2)
+        patch.setattr(openvino_engine, "exported", lambda *_, **__: graphs)
+        return openvino_engine.OpenVinoEngine(profile, graphs, cpu_precision(), threads=2)
 
 
 @pytest.fixture(scope="module")

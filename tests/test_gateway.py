@@ -18,10 +18,10 @@ from puppet import DEVICE, UNFIT, grey
 from pixrinse.app.gateway.access import Access, Role
 from pixrinse.app.gateway.codecs import Codecs
 from pixrinse.models.profile import Profile, PurifierSpec
-from pixrinse.workers.logs import JsonLines, TextLines, fields
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.memory import MemoryQueue
-from pixrinse.workers.transports.redis_dispatcher import fair_room
+from pixrinse.workers.queue.memory import MemoryQueue
+from pixrinse.workers.queue.redis.dispatcher import fair_room
+from pixrinse.workers.runtime.logs import JsonLines, TextLines, fields
+from pixrinse.workers.runtime.settings import Settings
 
 from pictures import save
 from services import ADMIN, ROOT, eventually, headers_only, problem

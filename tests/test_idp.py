@@ -10,14 +10,14 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixrinse.app.commands.reproduce_idp import Defence
+from pixrinse.app.cli.commands.reproduce_idp import Defence
 from pixrinse.models.errors import CallerError
+from pixrinse.models.loading.weightfiles import load_weights
 from pixrinse.models.reproduce.data import Split, load_split
 from pixrinse.models.reproduce.idp.experiment import reproduce_idp
 from pixrinse.models.reproduce.idp.plan import PLANS
 from pixrinse.models.reproduce.idp.report import TITLES, Measurements
 from pixrinse.models.training.supervised import augment
-from pixrinse.models.weightfiles import load_weights
 
 TINY = replace(
     PLANS["mnist"],

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tritonclient.http import InferenceServerClient, InferInput, InferRequestedOutput
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
-from pixrinse.app.gateway.tensors import JSON_LENGTH, read_inference
+from pixrinse.app.gateway.bodies.tensors import JSON_LENGTH, read_inference
 from pixrinse.models.errors import CallerError
 
 from pictures import cat, save

@@ -12,11 +12,11 @@ from diffusers import StableDiffusionImg2ImgPipeline
 from safetensors.torch import load_file, save_file
 from typer.testing import CliRunner
 
-from pixrinse.app.commands.train import train
+from pixrinse.app.cli.commands.train import train
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.errors import ServiceError
-from pixrinse.models.pretrained import WEIGHTS
+from pixrinse.models.loading.pretrained import WEIGHTS
 from pixrinse.models.profile import Manifest, Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.sd import StableDiffusion

@@ -12,18 +12,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
 
-from pixrinse.models.classifier import Classifier
 from pixrinse.models.datasets.classes import Classes
 from pixrinse.models.datasets.labelled import read_labelled
-from pixrinse.models.defence import load_classifier, load_defence, load_surrogate
+from pixrinse.models.defence import load_defence
 from pixrinse.models.errors import CallerError, SetupError
-from pixrinse.models.hub import classifier_weights, stock_weights
-from pixrinse.models.labels import read_labels
-from pixrinse.models.profile import Geometry, Manifest, Profile
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.loading.architectures import create_network
+from pixrinse.models.loading.classifiers import load_classifier, load_surrogate
+from pixrinse.models.loading.hub import classifier_weights, stock_weights
+from pixrinse.models.loading.labels import read_labels
+from pixrinse.models.loading.weightfiles import save_weights
+from pixrinse.models.networks.classifier import Classifier
+from pixrinse.models.profile import Manifest, Profile
 from pixrinse.models.training.checkpoints import Checkpoint
 from pixrinse.models.training.classifier import Job, train_classifier
 from pixrinse.models.training.loop import Schedule
-from pixrinse.models.weightfiles import save_weights
 
 from pictures import save
 
@@ -103,7 +106,7 @@ def test_a_fixed_size_model_takes_any_size(tmp_path):
 @pytest.mark.parametrize("name", ["resnet18", "hf-hub:timm/resnet18.a1_in1k"])
 def test_other_ways_to_name_a_published_model(name):
     assert classifier_weights(name) == classifier_weights("resnet18.a1_in1k")
-    assert Classifier(name).classes == 1000
+    assert Classifier(create_network(name)).classes == 1000
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ from puppet import CRASH, NAN, Puppet, grey
 
 from pixrinse.models.engines.base import Sample
 from pixrinse.workers.inference import run_batch
-from pixrinse.workers.messages import Task
+from pixrinse.workers.queue.messages import Task
 
 from services import eventually, problem
 

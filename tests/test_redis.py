@@ -5,9 +5,9 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from pixrinse.workers.messages import Worker
-from pixrinse.workers.transports.redis_inbox import MAX_DELIVERIES
-from pixrinse.workers.transports.wire import GROUP, Keys, pack_worker
+from pixrinse.workers.queue.messages import Worker
+from pixrinse.workers.queue.redis.inbox import MAX_DELIVERIES
+from pixrinse.workers.queue.redis.wire import GROUP, Keys, pack_worker
 
 from services import ADMIN, CAT, CATS, eventually, problem
 

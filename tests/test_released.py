@@ -8,10 +8,10 @@ import pytest
 
 from pixrinse.models.defence import load_defence
 from pixrinse.models.evaluation.records import Report
-from pixrinse.models.evaluation.summary import Tally
+from pixrinse.models.evaluation.report.summary import Tally
 from pixrinse.models.profile import Profile
-from pixrinse.workers.jobs.evaluations import Evaluations
-from pixrinse.workers.store import Store
+from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.store.files import Store
 
 RELEASES = sorted(Path(__file__).with_name("released").iterdir())
 

@@ -12,10 +12,10 @@ from hypothesis import strategies as st
 from pixrinse.models.attacks.victim import Goal
 from pixrinse.models.errors import CallerError
 from pixrinse.models.reproduce.data import load_split, other_classes
-from pixrinse.models.reproduce.diffusion_guard import QUICK, Defence, _try, reproduce_guard
-from pixrinse.models.reproduce.digits import surrogate_cnn, train_cnn
-from pixrinse.models.reproduce.guard_attacks import EPSILON, PAPER_PGD, TRIALS, Pgd, attack
-from pixrinse.models.reproduce.guardian import Guardian
+from pixrinse.models.reproduce.guard.attacks import EPSILON, PAPER_PGD, TRIALS, Pgd, attack
+from pixrinse.models.reproduce.guard.digits import surrogate_cnn, train_cnn
+from pixrinse.models.reproduce.guard.experiment import QUICK, Defence, _try, reproduce_guard
+from pixrinse.models.reproduce.guard.guardian import Guardian
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Rate
 

@@ -5,11 +5,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixrinse.models.evaluation.embedding import measure
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Scores, ShardResult
+from pixrinse.models.evaluation.report.embedding import measure
+from pixrinse.models.evaluation.report.summary import Tally, share
 from pixrinse.models.evaluation.spec import EvaluationSpec
-from pixrinse.models.evaluation.summary import Tally, share
 
 
 def summarise(attacks, *steps, targets=None, exact=True):

@@ -12,7 +12,7 @@ from PIL import PngImagePlugin
 
 from pixrinse.app.gateway.access import check_bind
 from pixrinse.models.errors import SetupError
-from pixrinse.workers.settings import Settings
+from pixrinse.workers.runtime.settings import Settings
 
 from pictures import cat, save
 from services import ADMIN, CAT, PIXRINSE, eventually, headers_only, problem, run
@@ -115,7 +115,7 @@ def test_a_first_start_contacts_nothing_and_unpickles_nothing(embedded):
 
 def test_telemetry_is_never_loaded(deployment):
     script = (
-        "import sys, pixrinse.models.engines.export, nncf;"
+        "import sys, pixrinse.models.engines.openvino.export, nncf;"
         "print([name for name, module in sys.modules.items() if name.startswith('openvino_telemetry') and module])"
     )
     assert deployment.spawn([str(Path(PIXRINSE[0]).with_name("python")), "-c", script]).wait_for(r"(?m)^\[\]$")

@@ -16,9 +16,9 @@ from safetensors.torch import save_file
 
 from pixrinse.models.defence import load_defence
 from pixrinse.models.errors import SetupError
+from pixrinse.models.loading.weightfiles import load_weights, save_weights
 from pixrinse.models.profile import Profile
-from pixrinse.models.weightfiles import load_weights, save_weights
-from pixrinse.workers.settings import Settings
+from pixrinse.workers.runtime.settings import Settings
 
 from services import CAT, CATS, ROOT, program, run
 
@@ -38,7 +38,7 @@ def test_the_wheel_serves_outside_the_checkout(deployment):
     site = deployment.folder / "site"
     zipfile.ZipFile(wheel).extractall(site)
     assert {path.name for path in (site / "pixrinse").iterdir()} == {"app", "workers", "models"}
-    script = "from pixrinse.app import cli; from pixrinse.models import profile; print(profile.BUILT_IN); cli.main()"
+    script = "from pixrinse.app.cli.main import main; import pixrinse.models.profile as p; print(p.BUILT_IN); main()"
     server = deployment.spawn([sys.executable, "-uc", script, "serve", "--port", "0"], PYTHONPATH=site)
     client = deployment.client(server)
     assert client.post("/classify", content=CAT).json()["class_id"] in CATS
@@ -72,7 +72,7 @@ def test_the_gateway_runs_where_torch_is_absent(deployment, distributed):
         "sklearn",
         "jinja2",
     ]
-    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from pixrinse.app.cli import main; main()"
+    script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from pixrinse.app.cli.main import main; main()"
     command = [sys.executable, "-c", script, "gateway", "--port", "0"]
     gateway = deployment.spawn(command, redis_url=distributed.settings["redis_url"])
     assert deployment.client(gateway).post("/classify", content=CAT).json()["class_id"] in CATS

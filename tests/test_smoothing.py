@@ -8,16 +8,18 @@ from hypothesis.extra.numpy import arrays
 from linear import SIGMA, Linear, grey, true_radius, write_profile
 from scipy import stats
 
-from pixrinse.models.detection import suspicion
+from pixrinse.models.assurance.certificates import Smoother, find_smoother, lower_bound, voting_sample
+from pixrinse.models.assurance.detection import suspicion
+from pixrinse.models.assurance.sampling import Sampling, Verdict
+from pixrinse.models.assurance.thresholds import calibrate, measure_threshold
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Certificates, Scores, ShardResult
+from pixrinse.models.evaluation.report.summary import Tally
 from pixrinse.models.evaluation.spec import EvaluationSpec
-from pixrinse.models.evaluation.summary import Tally
+from pixrinse.models.evaluation.suite import resolve
 from pixrinse.models.profile import Profile
-from pixrinse.models.smoothing import Sampling, Smoother, Verdict, ballot, find_smoother, lower_bound
-from pixrinse.models.thresholds import calibrate, measure_threshold
 
 
 @pytest.fixture
@@ -68,7 +70,7 @@ def test_the_draws_that_select_the_class_do_not_count_for_it():
 
 
 def test_each_ballot_has_fresh_noise():
-    seeds = sorted(ballot(grey(0), 256).seed for _ in range(100))
+    seeds = sorted(voting_sample(grey(0), 256).seed for _ in range(100))
     assert min(np.diff(seeds)) > 256
 
 
@@ -79,7 +81,7 @@ def test_the_purifier_has_a_usual_name_or_else_is_the_first_of_the_kind(profile)
     assert find_smoother(profile) == Smoother("strong", 2 * SIGMA)
     del profile.manifest.purifiers["strong"]
     with pytest.raises(CallerError, match="has none"):
-        EvaluationSpec(dataset="", certify=True).resolved(profile)
+        resolve(EvaluationSpec(dataset="", certify=True), profile)
 
 
 @given(arrays(np.float32, (2, 5), elements=st.floats(-1000, 1000, width=32)))
@@ -129,7 +131,7 @@ def test_certified_accuracy_and_detection_rates_follow_their_definitions(profile
 
     attacks = [{"name": "pgd"}, {"name": "pgd", "threat": "adaptive"}]
     spec = EvaluationSpec(dataset="", purifiers=["diffusion"], attacks=attacks, certify={"radii": [0.5, 0, 0.25]})
-    summary = Tally(Plan(spec.resolved(profile), 4), load).summary(labelled=True)
+    summary = Tally(Plan(resolve(spec, profile), 4), load).summary(labelled=True)
     assert [(row.flagged, row.detection_rate) for row in summary.results] == [(0.25, None), (0.75, 0.5), (0.5, 1 / 3)]
     assert [(point.radius_l2, point.accuracy) for point in summary.certified.curve] == [
         (0, 0.5),

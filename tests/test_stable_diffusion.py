@@ -21,8 +21,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from safetensors.torch import load_file, save_file
 
-from pixrinse.models import pretrained
 from pixrinse.models.errors import CallerError, ServiceError, SetupError
+from pixrinse.models.loading import pretrained
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.diffusion import Diffusion

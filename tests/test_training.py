@@ -5,10 +5,12 @@ import pytest
 import torch
 from linear import write_profile
 
-from pixrinse.app.commands.train import Part
-from pixrinse.models.defence import load_classifier, load_defence
+from pixrinse.app.cli.commands.train import Part
+from pixrinse.models.defence import load_defence
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import decode
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.loading.weightfiles import load_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.tensors import to_images
 from pixrinse.models.training.checkpoints import Checkpoint, refuse_other_run
@@ -16,7 +18,6 @@ from pixrinse.models.training.purifier import train_purifier
 from pixrinse.models.training.recipes import ABLATIONS, diffusion_recipe, pix2pix_recipe
 from pixrinse.models.training.student import Student
 from pixrinse.models.training.trainer import Run, Trainer
-from pixrinse.models.weightfiles import load_weights
 
 from services import CAT, CATS, ROOT, run
 

@@ -13,13 +13,13 @@ from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import DeviceError, Engine, Sample
 from pixrinse.models.errors import CallerError, ServiceError
 from pixrinse.models.profile import Profile
-from pixrinse.workers.lifecycle import Pulse, on_stop_signal
-from pixrinse.workers.logs import fields, requests
-from pixrinse.workers.messages import Reply, Task, too_late
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.base import Inbox
-from pixrinse.workers.transports.redis_inbox import RedisInbox
-from pixrinse.workers.transports.wire import Keys
+from pixrinse.workers.queue.base import Inbox
+from pixrinse.workers.queue.messages import Reply, Task, too_late
+from pixrinse.workers.queue.redis.inbox import RedisInbox
+from pixrinse.workers.queue.redis.wire import Keys
+from pixrinse.workers.runtime.lifecycle import Pulse, on_stop_signal
+from pixrinse.workers.runtime.logs import fields, requests
+from pixrinse.workers.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 

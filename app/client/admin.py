@@ -12,11 +12,11 @@ from pydantic import RootModel
 from pixrinse.app.client.progress import following
 from pixrinse.app.client.session import Session, call
 from pixrinse.app.client.uploads import archive
-from pixrinse.app.gateway.admin import DatasetInfo
-from pixrinse.app.gateway.status import Status
+from pixrinse.app.schemas import Status
+from pixrinse.models.datasets.records import DatasetInfo
 from pixrinse.models.errors import ServiceError
-from pixrinse.models.files import replacing
-from pixrinse.workers.jobs.evaluations import Progress
+from pixrinse.models.evaluation.records import Progress
+from pixrinse.models.system.files import replacing
 
 DATASETS, EVALUATIONS = "/admin/datasets", "/admin/evaluations"
 POLL_S = 0.5

@@ -10,10 +10,10 @@ import httpx
 
 from pixrinse.app.client.admin import AdminCalls
 from pixrinse.app.client.inference import InferenceCalls
-from pixrinse.app.client.session import Result
+from pixrinse.app.client.session import Awaiting, Blocking, Result
 
 
-class Client(InferenceCalls, AdminCalls):
+class Client(InferenceCalls, AdminCalls, Blocking):
     """Threads may share one."""
 
     _connect = httpx.Client
@@ -50,7 +50,7 @@ class Client(InferenceCalls, AdminCalls):
         return function(*arguments)
 
 
-class AsyncClient(InferenceCalls, AdminCalls):
+class AsyncClient(InferenceCalls, AdminCalls, Awaiting):
     _connect = httpx.AsyncClient
 
     async def aclose(self) -> None:

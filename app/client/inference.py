@@ -5,7 +5,7 @@ from typing import TypedDict, Unpack
 
 from pixrinse.app.client.session import BUSY, Session, call
 from pixrinse.app.client.uploads import Picture, image_bytes
-from pixrinse.app.gateway.schemas import Batch, Certificate, Classification, Failure
+from pixrinse.app.schemas import Batch, Certificate, Classification, Failure
 
 BATCH_FILES = 32
 BATCH_BYTES = 16 * 2**20

@@ -8,16 +8,13 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial, update_wrapper
-from typing import IO, TYPE_CHECKING, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
-from pixrinse.app.gateway.problems import Problem
+from pixrinse.app.schemas import Problem
 from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
-
-if TYPE_CHECKING:
-    from pixrinse.app.client.drivers import AsyncClient, Client
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -108,6 +105,14 @@ def retry_delay(response: httpx.Response) -> float:
     return math.inf
 
 
+class Blocking:
+    """Marks a client whose calls return their results."""
+
+
+class Awaiting:
+    """Marks a client whose calls are awaited."""
+
+
 class call(Generic[Arguments, Result]):
     """Marks a method that is written once, as a coroutine: `Client` blocks on it, and `AsyncClient` awaits it."""
 
@@ -115,10 +120,10 @@ class call(Generic[Arguments, Result]):
         self._work = work
 
     @overload
-    def __get__(self, client: "Client", owner: type) -> Callable[Arguments, Result]: ...
+    def __get__(self, client: Blocking, owner: type) -> Callable[Arguments, Result]: ...
 
     @overload
-    def __get__(self, client: "AsyncClient", owner: type) -> Callable[Arguments, Coroutine[Any, Any, Result]]: ...
+    def __get__(self, client: Awaiting, owner: type) -> Callable[Arguments, Coroutine[Any, Any, Result]]: ...
 
     def __get__(self, client: Any, owner: type) -> Any:
         if client is None:

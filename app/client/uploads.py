@@ -5,37 +5,27 @@ import os
 import tempfile
 import zipfile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, TYPE_CHECKING, Any, TypeAlias
 
-import numpy as np
-from numpy.typing import NDArray
-from PIL import ExifTags, Image
+from pixrinse.models.system.files import clean_path, files_under
 
-from pixrinse.app.arrays import array_pixels
-from pixrinse.models.datasets.sources import members
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+    from PIL import Image
 
-Picture = str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[Any]
-
-PNG_MODES = ("1", "L", "LA", "P", "RGB", "RGBA", "I;16")
+Picture: TypeAlias = "str | os.PathLike[str] | bytes | IO[bytes] | Image.Image | NDArray[Any]"
 
 
 def image_bytes(image: Picture) -> bytes:
-    """Pixels travel without loss: compressing them would itself blunt an attack."""
     if isinstance(image, str | os.PathLike):
         return Path(image).expanduser().read_bytes()
     if isinstance(image, bytes | bytearray | memoryview):
         return bytes(image)
     if hasattr(image, "read"):
         return image.read()
-    picture = image if isinstance(image, Image.Image) else Image.fromarray(array_pixels(np.asarray(image)))
-    picture.load()  # A TIFF is turned upright here, and loses its tag.
-    buffer, exif = io.BytesIO(), Image.Exif()
-    exif[ExifTags.Base.Orientation] = picture.getexif().get(ExifTags.Base.Orientation, 1)
-    format = "PNG" if picture.mode in PNG_MODES else "TIFF"
-    if picture.mode in ("YCbCr", "HSV"):
-        picture, format = picture.convert("RGB"), "PNG"
-    picture.save(buffer, format, exif=exif, compress_level=1, compression="raw")
-    return buffer.getvalue()
+    from pixrinse.app.client.pictures import encode
+
+    return encode(image)
 
 
 def archive(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
@@ -46,6 +36,6 @@ def archive(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
         return path.open("rb")
     file = tempfile.TemporaryFile()  # noqa: SIM115
     with zipfile.ZipFile(file, "w") as zipped:
-        for member in members(path):
-            zipped.writestr(member.name, member.read())
+        for name, member in files_under(path):
+            zipped.writestr(clean_path(name), member.read_bytes())
     return file

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from pixrinse.models.errors import CallerError, SetupError
-from pixrinse.workers.settings import Settings
+from pixrinse.workers.runtime.settings import Settings
 
 PROBES = {"/healthz", "/readyz", "/v2/health/live", "/v2/health/ready"}
 PUBLIC = PROBES | {"/", "/docs", "/openapi.json"}

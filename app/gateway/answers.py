@@ -4,27 +4,27 @@ import asyncio
 
 import numpy as np
 
-from pixrinse.app.gateway.pipeline import Call, Pipeline
-from pixrinse.app.gateway.problems import Problem
-from pixrinse.app.gateway.schemas import Classification, Failure, Options, Prediction
-from pixrinse.models.detection import probabilities, suspicion, threshold_of
+from pixrinse.app.gateway.problems import problem_of
+from pixrinse.app.gateway.service import Call, Service
+from pixrinse.app.schemas import Classification, Failure, Options, Prediction
+from pixrinse.models.assurance.detection import probabilities, suspicion, threshold_of
 from pixrinse.models.errors import PixrinseError
 from pixrinse.models.images import encode_png
 
 BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
 
-async def classification(pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> Classification:
-    threshold = threshold_of(pipeline.profile, pipeline.purifier(options)) if options.detect else None
-    call = await Call.decode(pipeline, data, options, request_id)
+async def classification(service: Service, data: bytes, options: Options, request_id: str) -> Classification:
+    threshold = threshold_of(service.profile, service.purifier(options)) if options.detect else None
+    call = await Call.decode(service, data, options, request_id)
     logits = await call.run("classify")
     suspicious = score = None
     if threshold is not None:
         score = float(suspicion(await call.run("classify", "none"), logits))
-        pipeline.metrics.detected(suspicious := score > threshold)
+        service.metrics.detected(suspicious := score > threshold)
     scores = probabilities(logits)
     top = [
-        Prediction(label=pipeline.profile.labels[index], class_id=index, confidence=round(float(scores[index]), 6))
+        Prediction(label=service.profile.labels[index], class_id=index, confidence=round(float(scores[index]), 6))
         for index in np.argsort(-logits, kind="stable")[: options.top_k].tolist()
     ]
     return Classification(
@@ -32,7 +32,7 @@ async def classification(pipeline: Pipeline, data: bytes, options: Options, requ
         request_id=request_id,
         top_k=top,
         purifier=call.purifier,
-        model=pipeline.profile.manifest.classifier,
+        model=service.profile.manifest.classifier,
         timing_ms=call.timing(),
         suspicious=suspicious,
         suspicion_score=score,
@@ -40,21 +40,21 @@ async def classification(pipeline: Pipeline, data: bytes, options: Options, requ
 
 
 async def classifications(
-    pipeline: Pipeline, images: list[bytes], options: Options, request_id: str
+    service: Service, images: list[bytes], options: Options, request_id: str
 ) -> list[Classification | Failure]:
     """A bad file gets its own error, and spoils no other."""
-    window = asyncio.Semaphore(min(BATCH_WINDOW, pipeline.settings.queue_size))
+    window = asyncio.Semaphore(min(BATCH_WINDOW, service.settings.queue_size))
 
     async def one(data: bytes, own_id: str) -> Classification | Failure:
         try:
             async with window:
-                return await classification(pipeline, data, options, own_id)
+                return await classification(service, data, options, own_id)
         except PixrinseError as error:
-            return Failure(error=Problem.of(error, own_id))
+            return Failure(error=problem_of(error, own_id))
 
     return await asyncio.gather(*(one(data, f"{request_id}-{index}") for index, data in enumerate(images)))
 
 
-async def purified_png(pipeline: Pipeline, data: bytes, options: Options, request_id: str) -> bytes:
-    call = await Call.decode(pipeline, data, options, request_id)
-    return await pipeline.in_codec(encode_png, await call.run("purify"))
+async def purified_png(service: Service, data: bytes, options: Options, request_id: str) -> bytes:
+    call = await Call.decode(service, data, options, request_id)
+    return await service.in_codec(encode_png, await call.run("purify"))

@@ -8,11 +8,11 @@ from contextlib import asynccontextmanager
 import numpy as np
 from numpy.typing import NDArray
 
-from pixrinse.app.gateway.pipeline import Call, Pipeline
-from pixrinse.app.gateway.schemas import Certificate, CertifyOptions, Options
-from pixrinse.models.hardware import cores
-from pixrinse.models.smoothing import ballot, find_smoother
-from pixrinse.workers.messages import queue_full
+from pixrinse.app.gateway.service import Call, Service
+from pixrinse.app.schemas import Certificate, CertifyOptions, Options
+from pixrinse.models.assurance.certificates import find_smoother, voting_sample
+from pixrinse.models.system.hardware import cores
+from pixrinse.workers.queue.messages import queue_full
 
 TASK_MS = 40  # How long one task should hold a worker: a few draws on a CPU, and hundreds on a GPU.
 MAX_DRAWS = 256
@@ -21,9 +21,9 @@ QUEUE_SHARE = 8  # Certificates stay open for long, so together they get only on
 
 
 class Certifier:
-    def __init__(self, pipeline: Pipeline) -> None:
-        self.pipeline = pipeline
-        self.places = max(1, pipeline.settings.queue_size // QUEUE_SHARE)
+    def __init__(self, service: Service) -> None:
+        self.service = service
+        self.places = max(1, service.settings.queue_size // QUEUE_SHARE)
         self._open = 0
         self._in_flight = 0
         self._line = asyncio.Lock()
@@ -31,17 +31,17 @@ class Certifier:
         self._draws: dict[str, int] = defaultdict(lambda: 1)  # For each purifier's next task.
 
     async def certificate(self, data: bytes, options: CertifyOptions, request_id: str) -> Certificate:
-        profile = self.pipeline.profile
+        profile = self.service.profile
         smoother = find_smoother(profile, options.purifier)
         if self._open >= self.places:
             raise queue_full()
         self._open += 1
         try:
-            call = await Call.decode(self.pipeline, data, Options(purifier=smoother.purifier), request_id)
+            call = await Call.decode(self.service, data, Options(purifier=smoother.purifier), request_id)
             votes = await self._votes(call, options.draws)
         finally:
             self._open -= 1
-        verdict = await self.pipeline.in_codec(smoother.judge, votes, options)
+        verdict = await self.service.in_codec(smoother.judge, votes, options)
         return Certificate(
             **dict(verdict),
             request_id=request_id,
@@ -64,7 +64,9 @@ class Certifier:
                 async with self._turn(call.purifier):
                     if draws := min(self._draws[call.purifier], count - sent):
                         start, sent = sent, sent + draws
-                        votes[start : start + draws] = await call.run("vote", sample=ballot(call.sample.pixels, draws))
+                        votes[start : start + draws] = await call.run(
+                            "vote", sample=voting_sample(call.sample.pixels, draws)
+                        )
                         self._resize(call.purifier, draws, call.inference_ms - counted_ms)
                         counted_ms = call.inference_ms
 
@@ -77,10 +79,10 @@ class Certifier:
         return votes
 
     def _most_in_flight(self, purifier: str) -> int:
-        dispatcher = self.pipeline.dispatcher
+        dispatcher = self.service.dispatcher
         tasks = TASKS_PER_WORKER * max(1, dispatcher.serving(purifier))
         if dispatcher.workers().get("embedded", "").startswith("openvino"):  # It has a stream for each core here.
-            tasks = max(tasks, self.pipeline.settings.threads or cores())
+            tasks = max(tasks, self.service.settings.threads or cores())
         return min(tasks, self.places)
 
     @asynccontextmanager

@@ -8,8 +8,8 @@ from typing import Any, TypeVar
 
 from PIL import Image
 
-from pixrinse.models.hardware import cores
 from pixrinse.models.images import FORMATS
+from pixrinse.models.system.hardware import cores
 
 Result = TypeVar("Result")
 

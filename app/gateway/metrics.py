@@ -7,8 +7,8 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessColl
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
-from pixrinse.workers.messages import Reply
-from pixrinse.workers.transports.base import Dispatcher
+from pixrinse.workers.queue.base import Dispatcher
+from pixrinse.workers.queue.messages import Reply
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)

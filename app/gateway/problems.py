@@ -6,13 +6,13 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
-from pydantic import BaseModel, Field
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect
 from starlette.types import Scope
 
+from pixrinse.app.schemas import Problem
 from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
-from pixrinse.workers.store import StoreFull, is_full
+from pixrinse.workers.store.files import StoreFull, is_full
 
 MEDIA_TYPE = "application/problem+json"
 
@@ -44,18 +44,9 @@ STATUSES = {
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
 
 
-class Problem(BaseModel):
-    type: str = "about:blank"
-    title: str = Field(examples=["Unprocessable Entity"])
-    status: int = Field(examples=[422])
-    code: str = Field(description="Stable: programs may rely on it.", examples=["corrupt_image"])
-    detail: str = Field(examples=["The JPEG file is truncated or corrupt."])
-    request_id: str
-
-    @classmethod
-    def of(cls, error: PixrinseError, request_id: str) -> "Problem":
-        status = HTTPStatus(STATUSES.get(error.code, 422 if isinstance(error, CallerError) else 500))
-        return cls(title=status.phrase, status=status, code=error.code, detail=error.message, request_id=request_id)
+def problem_of(error: PixrinseError, request_id: str) -> Problem:
+    status = HTTPStatus(STATUSES.get(error.code, 422 if isinstance(error, CallerError) else 500))
+    return Problem(title=status.phrase, status=status, code=error.code, detail=error.message, request_id=request_id)
 
 
 DOCUMENTED: dict[int | str, dict[str, Any]] = {
@@ -71,7 +62,7 @@ def install_handlers(app: FastAPI) -> None:
 
 
 def problem_response(error: Exception, scope: Scope) -> Response:
-    problem = Problem.of(_named(error), scope["state"]["request_id"])
+    problem = problem_of(_named(error), scope["state"]["request_id"])
     scope["state"]["code"] = problem.code
     body = problem.model_dump_json()
     if scope["path"].startswith("/v2"):  # KServe clients read `error`.

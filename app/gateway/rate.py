@@ -6,7 +6,7 @@ from contextvars import ContextVar
 
 from pixrinse.app.gateway.access import Identity, Role
 from pixrinse.models.errors import ServiceError
-from pixrinse.workers.transports.base import Dispatcher
+from pixrinse.workers.queue.base import Dispatcher
 
 WINDOW_S = 60
 

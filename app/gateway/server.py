@@ -10,18 +10,18 @@ import uvicorn
 from fastapi import FastAPI
 
 from pixrinse.app.gateway.access import Access, check_bind
-from pixrinse.app.gateway.gate import Gate
-from pixrinse.app.gateway.pipeline import Pipeline
+from pixrinse.app.gateway.middleware.gate import Gate
 from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
-from pixrinse.app.gateway.routers import routers
+from pixrinse.app.gateway.routes import routers
+from pixrinse.app.gateway.service import Service
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
-from pixrinse.workers.lifecycle import on_stop_signal
-from pixrinse.workers.secrets import admin_token, noise_secret
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.transports.base import Dispatcher
-from pixrinse.workers.transports.redis_dispatcher import RedisDispatcher
-from pixrinse.workers.transports.wire import Keys
+from pixrinse.workers.queue.base import Dispatcher
+from pixrinse.workers.queue.redis.dispatcher import RedisDispatcher
+from pixrinse.workers.queue.redis.wire import Keys
+from pixrinse.workers.runtime.lifecycle import on_stop_signal
+from pixrinse.workers.runtime.secrets import admin_token, noise_secret
+from pixrinse.workers.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
@@ -41,10 +41,10 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
-    pipeline = app.state.pipeline = Pipeline(settings, profile, dispatcher)
-    for router in routers(pipeline):
+    service = app.state.service = Service(settings, profile, dispatcher)
+    for router in routers(service):
         app.include_router(router)
-    app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), pipeline, app.openapi()["paths"])
+    app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), service, app.openapi()["paths"])
     install_handlers(app)
     # The gate checks tokens. This only tells OpenAPI that there is one to send.
     app.openapi()["security"] = [{"bearer": []}, {}]
@@ -67,13 +67,13 @@ def run_gateway(settings: Settings, host: str, port: int) -> None:
 class DrainingServer(uvicorn.Server):
     """After SIGTERM it fails readiness, but serves on for a while. Ctrl-C waits only for the requests in hand."""
 
-    def __init__(self, config: uvicorn.Config, pipeline: Pipeline, drain_s: int) -> None:
+    def __init__(self, config: uvicorn.Config, service: Service, drain_s: int) -> None:
         super().__init__(config)
-        self._pipeline = pipeline
+        self._service = service
         self._drain_s = drain_s
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._pipeline.draining = True
+        self._service.draining = True
         if sig == signal.SIGTERM:
             self.config.timeout_lame_duck = self._drain_s
         super().handle_exit(sig, frame)
@@ -100,7 +100,7 @@ class Gateway:
             ws="none",
         )
         drain_s = (DRAIN_S if settings.redis_url else 0) if settings.drain_s is None else settings.drain_s
-        self._server = DrainingServer(config, app.state.pipeline, drain_s)
+        self._server = DrainingServer(config, app.state.service, drain_s)
         self.url = f"http://{f'[{host}]' if ipv6 else host}:{self._socket.getsockname()[1]}"
         log.info("Listening on %s", self.url)
 

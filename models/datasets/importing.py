@@ -9,11 +9,13 @@ from typing import IO, Literal
 from pydantic import BaseModel
 
 from pixrinse.models.datasets.classes import Classes, some
+from pixrinse.models.datasets.records import Skipped
 from pixrinse.models.datasets.sources import members, naming_damage
 from pixrinse.models.datasets.table import read_table
 from pixrinse.models.errors import CallerError
+from pixrinse.models.geometry import Geometry
 from pixrinse.models.images import decode
-from pixrinse.models.profile import Geometry, Profile
+from pixrinse.models.profile import Profile
 
 MAX_FILE_MB = 512
 TABLES = (".csv", ".tsv")
@@ -24,11 +26,6 @@ class Item(BaseModel):
     name: str
     label: int | None
     row: int  # Its place in the file of pixels.
-
-
-class Skipped(BaseModel):
-    name: str
-    reason: str
 
 
 class Dataset(BaseModel):

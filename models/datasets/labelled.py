@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from pixrinse.models.datasets.classes import Classes, some
 from pixrinse.models.datasets.importing import read_files
 from pixrinse.models.errors import CallerError
+from pixrinse.models.geometry import Geometry
 from pixrinse.models.images import Pixels
-from pixrinse.models.profile import Geometry
 
 log = logging.getLogger(__name__)
 

@@ -7,7 +7,6 @@ import math
 import posixpath
 import re
 import tarfile
-import unicodedata
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -20,10 +19,10 @@ import numpy as np
 
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import encode_png
+from pixrinse.models.system.files import clean_path, files_under, is_clutter
 
 MAX_FILES = 100_000
 MAX_UNPACKED_GB = 16
-CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
 
 
 @dataclass(frozen=True)
@@ -46,10 +45,6 @@ def naming_damage() -> Iterator[None]:
         raise CallerError("bad_archive", "The upload is not a whole zip, tar or .npz file.") from error
 
 
-def is_clutter(name: str) -> bool:
-    return any(part.startswith(".") or part.lower() in CLUTTER for part in name.split("/"))
-
-
 def members(source: Path | IO[bytes]) -> Iterator[Member]:
     """Names are relative, with forward slashes. What an operating system slips into folders is left out."""
     total = 0
@@ -66,12 +61,6 @@ def _check_limits(count: int, size: int) -> None:
         raise CallerError("dataset_too_large", message)
 
 
-def clean_path(name: str) -> str:
-    """macOS writes accents as separate characters, and Windows writes backslashes."""
-    text = unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="replace"))
-    return posixpath.normpath(text.replace("\\", "/"))
-
-
 def _safe(name: str) -> str:
     path = clean_path(name)
     if re.match(r"/|[A-Za-z]:/|\.\.(/|$)", path):
@@ -80,9 +69,8 @@ def _safe(name: str) -> str:
 
 
 def _folder(folder: Path) -> Iterator[Member]:
-    for path in sorted(folder.rglob("*")):
-        if path.is_file():
-            yield Member(path.relative_to(folder).as_posix(), path.stat().st_size, path.read_bytes)
+    for name, path in files_under(folder):
+        yield Member(name, path.stat().st_size, path.read_bytes)
 
 
 def _archive(file: IO[bytes]) -> Iterator[Member]:

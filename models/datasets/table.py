@@ -8,9 +8,9 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 
 from pixrinse.models.datasets.classes import some
-from pixrinse.models.datasets.sources import clean_path
 from pixrinse.models.errors import CallerError
-from pixrinse.models.labels import to_text
+from pixrinse.models.loading.labels import to_text
+from pixrinse.models.system.files import clean_path
 
 LABEL_HEADING = re.compile(
     r"(true|ground truth|gt)?[ _]?(label|class|category|target|wnid|synset)s?[ _]?(id|index|name)?"

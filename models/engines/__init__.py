@@ -4,8 +4,8 @@ from pathlib import Path
 
 from pixrinse.models.engines.base import Engine
 from pixrinse.models.errors import SetupError
-from pixrinse.models.hardware import cores, cpu_precision, has_cuda_driver
 from pixrinse.models.profile import Profile
+from pixrinse.models.system.hardware import cores, cpu_precision, has_cuda_driver
 
 # Smaller inputs are quick in float32, and seldom resemble the photos that set the int8 ranges.
 SMALLEST_TUNED = 128
@@ -34,16 +34,16 @@ def load_engine(
     """Imports are late, as a CPU worker with a cached export needs no torch."""
     runtime, precision = choose_engine(engine, precision, profile)
     if runtime == "cuda":
-        from pixrinse.models.engines.cuda import CudaEngine
+        from pixrinse.models.engines.cuda.engine import CudaEngine
 
         return CudaEngine(profile, precision, threads)
     if runtime == "torch":
         from pixrinse.models.engines.eager import EagerEngine
 
         return EagerEngine(profile, threads)
-    from pixrinse.models.engines.tuned import TunedEngine
+    from pixrinse.models.engines.openvino.engine import OpenVinoEngine
 
-    return TunedEngine(profile, cache, precision, threads or cores())
+    return OpenVinoEngine(profile, cache, precision, threads or cores())
 
 
 def _has_gpu() -> bool:

@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
+from pixrinse.models.engines.noise import Floats, draw_noise
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.images import Pixels
-from pixrinse.models.noise import Floats, draw_noise
 
 
 class DeviceError(ServiceError):

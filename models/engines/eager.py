@@ -5,12 +5,12 @@ from functools import partial
 import numpy as np
 import torch
 
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import load_classifier
 from pixrinse.models.engines.base import Engine, Traits
 from pixrinse.models.engines.lazy import Lazy
+from pixrinse.models.engines.noise import Floats
 from pixrinse.models.images import Pixels
-from pixrinse.models.noise import Floats
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.tensors import limit_threads, to_images

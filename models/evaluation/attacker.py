@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from pixrinse.models.attacks.victim import Victim
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import Defence, load_classifier, load_surrogate
-from pixrinse.models.engines.fusion import fuse_purifier
+from pixrinse.models.defence import Defence
+from pixrinse.models.engines.cuda.fusion import fuse_purifier
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import AttackSpec
+from pixrinse.models.loading.classifiers import load_classifier, load_surrogate
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier

@@ -11,18 +11,19 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from pixrinse.models.assurance.certificates import find_smoother, voting_sample
+from pixrinse.models.assurance.detection import suspicion
+from pixrinse.models.assurance.sampling import Verdict
 from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.datasets.importing import Item
-from pixrinse.models.detection import suspicion
 from pixrinse.models.engines.base import Engine, Sample
+from pixrinse.models.engines.noise import Floats, noise_seed
 from pixrinse.models.evaluation.attacker import Attacker, run_attack
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Certificates, Scores, ShardResult
 from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec
 from pixrinse.models.images import Pixels
-from pixrinse.models.noise import Floats, noise_seed
-from pixrinse.models.smoothing import Verdict, ballot, find_smoother
 from pixrinse.models.tensors import to_images, to_pixels
 
 FIT_IMAGES = 32
@@ -111,7 +112,7 @@ class Harness:
             votes = []
             for start in range(0, spec.draws, size):
                 self.tick()
-                votes += self.engine.vote(smoother.purifier, [ballot(image, min(size, spec.draws - start))])
+                votes += self.engine.vote(smoother.purifier, [voting_sample(image, min(size, spec.draws - start))])
             return smoother.judge(np.concatenate(votes), spec)
 
         return Certificates(sigma=smoother.sigma, verdicts=list(self._streams.map(certify, pixels)))

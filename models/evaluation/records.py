@@ -4,9 +4,10 @@ from typing import Any, Literal
 
 from pydantic import BaseModel, Field
 
+from pixrinse.models.assurance.sampling import Verdict
 from pixrinse.models.evaluation.spec import EvaluationSpec, Threat
-from pixrinse.models.smoothing import Verdict
 
+State = Literal["queued", "running", "finished", "failed", "cancelled"]
 Interval = tuple[float, float]
 
 
@@ -117,3 +118,13 @@ class Report(Summary):
     labels: list[int]
     predictions: list[list[int]] = Field(description="For each row of `results`, the served class of each image.")
     certificates: list[Verdict] | None = Field(None, description="For each image, if it was certified.")
+
+
+class Progress(Summary):
+    id: str
+    created: str
+    status: State
+    progress: float = Field(description="From 0 to 1.")
+    eta_seconds: float | None
+    error: str | None
+    spec: EvaluationSpec

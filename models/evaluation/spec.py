@@ -7,10 +7,8 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_serializer, field_validator, model_validator
 from pydantic_core.core_schema import ValidationInfo
 
+from pixrinse.models.assurance.sampling import Sampling
 from pixrinse.models.attacks import ATTACKS, Attack
-from pixrinse.models.errors import CallerError
-from pixrinse.models.profile import Profile
-from pixrinse.models.smoothing import Sampling, find_smoother
 
 Threat = Literal["transfer", "classifier", "adaptive"]
 Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number", "string"], "examples": ["4/255"]})]
@@ -18,7 +16,6 @@ Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number",
 ALIASES = {"carliniwagner": "cw", "cwl2": "cw", "bim": "ifgsm"}
 SURROGATE = "resnet18.a1_in1k"
 DEFAULT_BATCH = 8
-USUAL_RADII = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
 
 
 def show_size(value: float) -> str:
@@ -114,30 +111,10 @@ class AttackSpec(BaseModel):
         return ", ".join([" ".join(words[:2]), *words[2:]] if self.epsilon else words)
 
 
-def default_suite(profile: Profile) -> list[AttackSpec]:
-    """It has a transfer attack where the usual surrogate knows the profile's classes."""
-    manifest = profile.manifest
-    imagenet = not manifest.classifier_weights and len(profile.labels) == 1000
-    transfers = manifest.classifier != SURROGATE and (imagenet or SURROGATE in manifest.surrogates)
-    return [
-        *(AttackSpec(name="pgd", epsilon=levels / 255) for levels in (2, 4, 8)),
-        AttackSpec(name="fgsm", epsilon=8 / 255),
-        AttackSpec(name="aware", adapted=True),
-        *([AttackSpec(name="pgd", threat="transfer", epsilon=8 / 255)] if transfers else []),
-        AttackSpec(name="pgd", threat="adaptive"),
-    ]
-
-
 class CertifySpec(Sampling):
     radii: list[Annotated[float, Field(ge=0)]] = Field(
         [], max_length=32, description="Where to report certified accuracy. By default, the usual radii within reach."
     )
-
-    def resolved(self, profile: Profile) -> Self:
-        smoother = find_smoother(profile, self.purifier)
-        reach = smoother.largest_radius(self)
-        radii = sorted({*self.radii}) or [radius for radius in USUAL_RADII if radius <= reach]
-        return self.model_copy(update={"purifier": smoother.purifier, "radii": radii})
 
 
 class EvaluationSpec(BaseModel):
@@ -161,16 +138,3 @@ class EvaluationSpec(BaseModel):
     @classmethod
     def _as_switch(cls, value: Any) -> Any:
         return {} if value is True else None if value is False else value
-
-    def resolved(self, profile: Profile) -> Self:
-        """Checked against a profile, with its defaults filled in and repeats dropped."""
-        manifest = profile.manifest
-        purifiers = list(dict.fromkeys(self.purifiers or ["none", manifest.default_purifier]))
-        if not set(purifiers) <= manifest.purifiers.keys():
-            raise CallerError("unknown_purifier", f"The purifiers are {', '.join(manifest.purifiers)}.")
-        if any(attack.surrogate == manifest.classifier for attack in self.attacks):
-            raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
-        asked = self.attacks if self.attacks or self.certify else default_suite(profile)
-        attacks = list({attack.model_dump_json(): attack for attack in asked}.values())
-        certify = self.certify and self.certify.resolved(profile)
-        return self.model_copy(update={"purifiers": purifiers, "attacks": attacks, "certify": certify})

@@ -6,8 +6,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixrinse.models.networks.ddpm import to_unit_range
-
 # Each tap of a transposed convolution, as a sum of the taps of a 3x3 one that follows a nearest-neighbour doubling.
 TAPS = torch.tensor([[0.0, 0, 1], [0, 1, 1], [1, 1, 0], [1, 0, 0]])
 
@@ -62,3 +60,8 @@ def reduction(vae: Any) -> int:
 
 def _resize(images: Tensor, size: int) -> Tensor:
     return images if images.shape[-1] == size else F.interpolate(images, size, mode="bicubic", antialias=True)
+
+
+def to_unit_range(values: Tensor) -> Tensor:
+    """From [-1, 1] to [0, 1]. An overflow becomes NaN, which engines refuse: clamping alone would make it a colour."""
+    return (values / 2 + 0.5).clamp(0, 1) + 0 * values

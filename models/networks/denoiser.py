@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.networks.unet import UNet
-from pixrinse.models.purifiers.wiener import WienerFilter
+from pixrinse.models.networks.wiener import WienerFilter
 
 
 class Denoiser(nn.Module):

@@ -2,8 +2,9 @@
 
 from pydantic import ValidationError
 
-from pixrinse.models.errors import SetupError
-from pixrinse.models.profile import Profile, explain
+from pixrinse.models.errors import SetupError, explain
+from pixrinse.models.loading.weightfiles import load_weights
+from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.jpeg import Jpeg
@@ -14,7 +15,6 @@ from pixrinse.models.purifiers.sd import StableDiffusion
 from pixrinse.models.purifiers.squeezing import FeatureSqueezing
 from pixrinse.models.purifiers.total_variation import TotalVariation
 from pixrinse.models.purifiers.wiener import Wiener
-from pixrinse.models.weightfiles import load_weights
 
 KINDS: dict[str, type[Purifier]] = {
     "none": Purifier,

@@ -39,10 +39,6 @@ class Purifier(nn.Module):
         return clean
 
 
-def mix_channels(matrix: Tensor, images: Tensor) -> Tensor:
-    return (matrix @ images.flatten(2)).view_as(images)
-
-
 def round_through(values: Tensor) -> Tensor:
     """Rounds, and passes the gradient on unchanged. A purifier that uses it has no exact gradient."""
     return values.detach().round() + (values - values.detach())

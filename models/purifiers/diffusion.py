@@ -5,9 +5,9 @@ from pathlib import Path
 from pydantic import PositiveFloat, PositiveInt, validate_call
 from torch import Tensor, nn
 
-from pixrinse.models.networks.ddpm import Ddpm
+from pixrinse.models.loading.ddpm import Ddpm
+from pixrinse.models.loading.pretrained import Precision
 from pixrinse.models.networks.denoiser import Denoiser
-from pixrinse.models.pretrained import Precision
 from pixrinse.models.purifiers.img2img import Img2Img
 
 

@@ -10,7 +10,8 @@ from pydantic import Field, validate_call
 from torch import Tensor
 from torch.nn import functional as F
 
-from pixrinse.models.purifiers.base import Purifier, mix_channels, round_through
+from pixrinse.models.networks.wiener import mix_channels
+from pixrinse.models.purifiers.base import Purifier, round_through
 
 YCBCR = torch.tensor([[0.299, 0.587, 0.114], [-0.168736, -0.331264, 0.5], [0.5, -0.418688, -0.081312]])
 

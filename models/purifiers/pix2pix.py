@@ -8,9 +8,9 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from pixrinse.models.networks.unet import UNet
+from pixrinse.models.networks.wiener import WienerFilter
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.grain import grain
-from pixrinse.models.purifiers.wiener import WienerFilter
 
 
 class Pix2Pix(Purifier):

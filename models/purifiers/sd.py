@@ -11,9 +11,7 @@ from pydantic import Field, NonNegativeInt, PositiveInt, validate_call
 from torch import Tensor
 
 from pixrinse.models.errors import CallerError, ServiceError
-from pixrinse.models.networks.autoencoder import Autoencoder, reduction
-from pixrinse.models.networks.scheduled import ScheduledUNet
-from pixrinse.models.pretrained import (
+from pixrinse.models.loading.pretrained import (
     SCHEDULE,
     WEIGHTS,
     Precision,
@@ -23,6 +21,8 @@ from pixrinse.models.pretrained import (
     read_config,
     reading,
 )
+from pixrinse.models.networks.autoencoder import Autoencoder, reduction
+from pixrinse.models.networks.scheduled import ScheduledUNet
 from pixrinse.models.purifiers.img2img import Img2Img
 
 DEFAULT_CHECKPOINT = "stable-diffusion-v1-5/stable-diffusion-v1-5"

@@ -9,8 +9,8 @@ from zlib import crc32
 import torch
 from torch import Tensor, nn
 
+from pixrinse.models.loading.weightfiles import load_weights, save_weights
 from pixrinse.models.training.checkpoints import checkpoint_in, refuse_other_run
-from pixrinse.models.weightfiles import load_weights, save_weights
 
 log = logging.getLogger(__name__)
 Network = TypeVar("Network", bound=nn.Module)

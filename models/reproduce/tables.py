@@ -6,8 +6,8 @@ from typing import Any
 from pydantic import BaseModel
 from torch import Tensor
 
-from pixrinse.models.evaluation.summary import share
-from pixrinse.models.files import replacing
+from pixrinse.models.evaluation.report.summary import share
+from pixrinse.models.system.files import replacing
 
 
 class Rate(BaseModel):

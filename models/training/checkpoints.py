@@ -13,7 +13,7 @@ from torch.optim import Optimizer
 from tqdm import tqdm
 
 from pixrinse.models.errors import CallerError, ServiceError
-from pixrinse.models.weightfiles import load_weights, save_weights
+from pixrinse.models.loading.weightfiles import load_weights, save_weights
 
 SAVE_EVERY_S = 10  # On a GPU, a round can take less time than saving it.
 

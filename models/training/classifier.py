@@ -8,12 +8,15 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixrinse.models.classifier import Classifier
 from pixrinse.models.datasets.labelled import Labelled, read_labelled
-from pixrinse.models.defence import Defence, load_classifier
+from pixrinse.models.defence import Defence
 from pixrinse.models.errors import CallerError
-from pixrinse.models.networks.architectures import create_network
-from pixrinse.models.profile import Geometry, Manifest, Profile, PurifierSpec
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.loading.architectures import create_network
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.loading.weightfiles import save_weights
+from pixrinse.models.networks.classifier import Classifier
+from pixrinse.models.profile import Manifest, Profile, PurifierSpec
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.tensors import best_device, to_images
@@ -21,7 +24,6 @@ from pixrinse.models.training.checkpoints import checkpoint_in
 from pixrinse.models.training.loop import Schedule
 from pixrinse.models.training.output import carry_purifier, write_profile
 from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier
-from pixrinse.models.weightfiles import save_weights
 
 MODEL = "resnet50.a1_in1k"
 CHECKPOINTS = "checkpoints"
@@ -68,14 +70,14 @@ def train_classifier(
         if job.surrogate or job.enlarge or not job.pretrained:
             raise CallerError("invalid_request", "To train a new classifier in place of the profile's, give --model.")
         stock = base
-        lessons = Lessons(read_labelled(source, base.manifest.input, base.names), out, job, schedule, say)
+        training = ClassifierTraining(read_labelled(source, base.manifest.input, base.names), out, job, schedule, say)
     else:
-        lessons, stock = _train_stock(base, source, out, job, schedule, say)
+        training, stock = _train_stock(base, source, out, job, schedule, say)
     if job.purifier:
-        _train_behind(base, stock, job.purifier, lessons)
+        _train_behind(base, stock, job.purifier, training)
 
 
-class Lessons:
+class ClassifierTraining:
     """One data set and schedule, for each network that a job trains."""
 
     def __init__(self, data: Labelled, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None]) -> None:
@@ -109,7 +111,7 @@ class Lessons:
 
 def _train_stock(
     base: Profile, source: Path, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None]
-) -> tuple[Lessons, Profile]:
+) -> tuple[ClassifierTraining, Profile]:
     model = job.model or MODEL
     if job.surrogate == model:
         raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
@@ -117,15 +119,15 @@ def _train_stock(
     config, *_ = (create_network(n, pretrained=job.pretrained).pretrained_cfg for n in (model, job.surrogate) if n)
     geometry = base.manifest.input if job.purifier else _geometry(config, job.size)
     data = read_labelled(source, geometry)
-    lessons, labels = Lessons(data, out, job, schedule, say), [name for name, *_ in data.names]
+    training, labels = ClassifierTraining(data, out, job, schedule, say), [name for name, *_ in data.names]
     inner = job.enlarge or (geometry.size if config.get("fixed_input_size") else None)
 
     def train(stem: str, name: str) -> str:
         torch.manual_seed(job.seed)
-        classifier = Classifier(name, create_network(name, len(labels), inner, job.pretrained), inner)
+        classifier = Classifier(create_network(name, len(labels), inner, job.pretrained), inner)
         classifier.check_size(geometry.size)
         notes = {"classifier": name, "size": inner or geometry.size, "labels": labels}
-        return lessons.train(stem, classifier, Purifier(geometry.size), notes)
+        return training.train(stem, classifier, Purifier(geometry.size), notes)
 
     manifest = Manifest(
         format_version=1,
@@ -140,15 +142,15 @@ def _train_stock(
     )
     (out / manifest.labels).write_text("".join(f"{label}\n" for label in labels), "utf-8")
     manifest.save(out)
-    return lessons, Profile(out.resolve())
+    return training, Profile(out.resolve())
 
 
-def _train_behind(base: Profile, stock: Profile, name: str, lessons: Lessons) -> None:
+def _train_behind(base: Profile, stock: Profile, name: str, training: ClassifierTraining) -> None:
     notes = {"classifier": stock.classifier_id, "purifier_profile": base.fingerprint}
-    adapted = lessons.train("purified-classifier", load_classifier(stock), load_purifier(base, name), notes)
-    spec = carry_purifier(base, name, lessons.out, {"weights": "purifier.safetensors"})
+    adapted = training.train("purified-classifier", load_classifier(stock), load_purifier(base, name), notes)
+    spec = carry_purifier(base, name, training.out, {"weights": "purifier.safetensors"})
     changes = {"classifier_weights": adapted, "detection_threshold": None}  # A threshold suits only its classifier.
-    write_profile(stock, lessons.out, {name: spec.model_copy(update=changes)})
+    write_profile(stock, training.out, {name: spec.model_copy(update=changes)})
 
 
 def _weightless(base: Profile) -> dict[str, PurifierSpec]:

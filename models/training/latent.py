@@ -14,16 +14,16 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from pixrinse.models.assurance.thresholds import calibrate
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Victim
-from pixrinse.models.defence import load_classifier
 from pixrinse.models.errors import CallerError
+from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.networks.autoencoder import Autoencoder
 from pixrinse.models.networks.scheduled import ScheduledUNet
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.purifiers.sd import DEFAULT_STRENGTH
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
-from pixrinse.models.thresholds import calibrate
 from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
 from pixrinse.models.training.layout import GROUPS, new_pipeline
 from pixrinse.models.training.loop import mixed_precision, rate_share

@@ -4,8 +4,8 @@ import shutil
 from pathlib import Path
 from typing import Any
 
-from pixrinse.models.files import replacing
 from pixrinse.models.profile import Profile, PurifierSpec
+from pixrinse.models.system.files import replacing
 
 
 def write_profile(base: Profile, out: Path, trained: dict[str, PurifierSpec]) -> None:

@@ -15,11 +15,12 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from pixrinse.models.datasets.sources import is_clutter, members, naming_damage
+from pixrinse.models.datasets.sources import members, naming_damage
 from pixrinse.models.errors import CallerError
-from pixrinse.models.hardware import cores
+from pixrinse.models.geometry import Geometry
 from pixrinse.models.images import FORMATS, Pixels, decode
-from pixrinse.models.profile import Geometry
+from pixrinse.models.system.files import files_under
+from pixrinse.models.system.hardware import cores
 
 log = logging.getLogger(__name__)
 
@@ -92,8 +93,7 @@ class Photos(Dataset[Pixels]):
 
 def _files(source: Path) -> list[tuple[str, Callable[[], bytes]]]:
     if source.is_dir():
-        names = {path.relative_to(source).as_posix(): path for path in sorted(source.rglob("*")) if path.is_file()}
-        return [(name, path.read_bytes) for name, path in names.items() if not is_clutter(name) and _is_not_table(name)]
+        return [(name, path.read_bytes) for name, path in files_under(source) if _is_not_table(name)]
     with source.open("rb") as file, naming_damage():
         return [(m.name, partial(bytes, m.read())) for m in members(file) if _is_not_table(m.name)]
 

@@ -6,15 +6,15 @@ from pathlib import Path
 
 from torch import Tensor
 
-from pixrinse.models.defence import load_classifier
+from pixrinse.models.assurance.thresholds import calibrate
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.profile import Profile, PurifierSpec
-from pixrinse.models.thresholds import calibrate
 from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
 from pixrinse.models.training.output import write_profile
 from pixrinse.models.training.photos import Photos
 from pixrinse.models.training.recipes import Recipe
 from pixrinse.models.training.trainer import Run, Trainer
-from pixrinse.models.weightfiles import save_weights
 
 
 def train_purifier(base: Profile, data: Path, out: Path, recipe: Recipe, run: Run, keep: float = 1) -> None:

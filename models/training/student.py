@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixrinse.models.classifier import Classifier
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.networks.folding import foldable
 
 

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixrinse.models.classifier import Classifier
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.training.loop import Schedule, fit
 
 Prepare = Callable[[Tensor, Tensor], Tensor]  # Images and their labels, to what the classifier is shown.

@@ -16,8 +16,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.attacks.victim import Model, lengths
-from pixrinse.models.defence import load_classifier, load_surrogate
 from pixrinse.models.errors import CallerError
+from pixrinse.models.loading.classifiers import load_classifier, load_surrogate
 from pixrinse.models.networks.patchgan import PatchGAN
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import KINDS

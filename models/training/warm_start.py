@@ -2,13 +2,13 @@
 
 from collections.abc import Collection
 
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.defence import load_classifier
 from pixrinse.models.errors import CallerError
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.loading.weightfiles import load_weights
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.weightfiles import load_weights
 
 
 class WarmStart:

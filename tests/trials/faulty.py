@@ -3,7 +3,7 @@
 import os
 import signal
 
-from pixrinse.app.cli import main
+from pixrinse.app.cli.main import main
 from pixrinse.models.engines.base import DeviceError, Engine
 
 CRASH, DEVICE = 250, 251

@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from pixrinse.workers.transports.redis_inbox import MAX_DELIVERIES
+from pixrinse.workers.queue.redis.inbox import MAX_DELIVERIES
 from trials.cluster import IMAGES, answers
 from trials.faulty import CRASH, DEVICE
 

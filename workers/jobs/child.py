@@ -10,13 +10,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 from pixrinse.models.errors import PixrinseError
-from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.jobs.priority import yield_to_serving
-from pixrinse.workers.lifecycle import on_stop_signal, repeating
-from pixrinse.workers.logs import configure_logging
-from pixrinse.workers.secrets import noise_secret
-from pixrinse.workers.settings import read_settings
-from pixrinse.workers.store import StoreFull, StoreUnavailable
+from pixrinse.workers.runtime.lifecycle import on_stop_signal, repeating
+from pixrinse.workers.runtime.logs import configure_logging
+from pixrinse.workers.runtime.secrets import noise_secret
+from pixrinse.workers.runtime.settings import read_settings
+from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.store.files import StoreFull, StoreUnavailable
 
 log = logging.getLogger(__name__)
 

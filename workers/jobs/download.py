@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from pixrinse.models.evaluation.records import Report
-from pixrinse.models.evaluation.tables import predictions_csv
+from pixrinse.models.evaluation.report.tables import predictions_csv
 from pixrinse.models.images import encode_png
-from pixrinse.workers.jobs.evaluations import Job
+from pixrinse.workers.store.evaluations import Job
 
 
 class Pipe(io.RawIOBase):

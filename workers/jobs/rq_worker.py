@@ -17,13 +17,13 @@ from rq.serializers import JSONSerializer
 
 from pixrinse.models.engines.base import DeviceError
 from pixrinse.models.errors import CallerError
-from pixrinse.workers.jobs.evaluations import Evaluations
 from pixrinse.workers.jobs.runner import Runner
-from pixrinse.workers.lifecycle import Pulse, on_stop_signal, repeating
-from pixrinse.workers.secrets import noise_secret
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.store import StoreFull, StoreUnavailable
-from pixrinse.workers.transports.wire import SECRET_KEY
+from pixrinse.workers.queue.redis.wire import SECRET_KEY
+from pixrinse.workers.runtime.lifecycle import Pulse, on_stop_signal, repeating
+from pixrinse.workers.runtime.secrets import noise_secret
+from pixrinse.workers.runtime.settings import Settings
+from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.store.files import StoreFull, StoreUnavailable
 
 log = logging.getLogger(__name__)
 

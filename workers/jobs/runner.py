@@ -9,15 +9,15 @@ from pixrinse.models.engines.base import DeviceError, Engine
 from pixrinse.models.errors import PixrinseError, SetupError
 from pixrinse.models.evaluation.attacker import Attacker
 from pixrinse.models.evaluation.harness import Harness
-from pixrinse.models.evaluation.page import render
 from pixrinse.models.evaluation.records import Summary
-from pixrinse.models.evaluation.report import Reporter
-from pixrinse.models.evaluation.tables import results_csv
+from pixrinse.models.evaluation.report.page import render
+from pixrinse.models.evaluation.report.reporter import Reporter
+from pixrinse.models.evaluation.report.tables import results_csv
 from pixrinse.models.images import Pixels
 from pixrinse.workers.inference import warm_engine
-from pixrinse.workers.jobs.evaluations import Evaluations, Job, deployment_check
-from pixrinse.workers.settings import Settings
-from pixrinse.workers.store import StoreUnavailable
+from pixrinse.workers.runtime.settings import Settings
+from pixrinse.workers.store.evaluations import Evaluations, Job, deployment_check
+from pixrinse.workers.store.files import StoreUnavailable
 
 log = logging.getLogger(__name__)
 

@@ -12,8 +12,8 @@ from pixrinse.models.attacks.deepfool import deepfool
 from pixrinse.models.attacks.pgd import fgsm, ifgsm, pgd
 from pixrinse.models.attacks.upset import upset
 from pixrinse.models.attacks.victim import Goal, Model, Victim
-from pixrinse.models.classifier import Classifier
 from pixrinse.models.evaluation.budget import within_budget
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.reproduce.data import CLASSES, Split, other_classes
 from pixrinse.models.reproduce.fitting import in_batches
 from pixrinse.models.tensors import gradient_dtype

@@ -9,15 +9,15 @@ import torch
 from torch import Tensor
 
 from pixrinse.models.attacks.victim import Victim
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.hardware import cores
+from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.me_net import MeNet
 from pixrinse.models.purifiers.nl_means import NonLocalMeans
 from pixrinse.models.reproduce.data import Split
 from pixrinse.models.reproduce.idp.attacks import for_gradients, run_paper_attack, run_pgd, upset_patterns
-from pixrinse.models.reproduce.idp.training import Workshop, in_colour
+from pixrinse.models.reproduce.idp.training import Training, in_colour
+from pixrinse.models.system.hardware import cores
 from pixrinse.models.training.pairs import at_random_epsilons
 from pixrinse.models.training.supervised import Examples
 
@@ -44,15 +44,15 @@ class HostedMeNet(MeNet):
 class Defences:
     """Each method trains or loads one. No stage is begun inside another."""
 
-    def __init__(self, workshop: Workshop) -> None:
-        self.workshop, self.plan, self.stages = workshop, workshop.plan, workshop.stages
-        self.stock, self.side = workshop.undefended, workshop.side
+    def __init__(self, training: Training) -> None:
+        self.training, self.plan, self.stages = training, training.plan, training.stages
+        self.stock, self.side = training.undefended, training.side
 
     def undefended(self) -> Contender:
         return Contender(Purifier(self.side), self.stock)
 
     def ours_alone(self) -> Contender:
-        return Contender(self.workshop.our_purifier(), self.stock)
+        return Contender(self.training.our_purifier(), self.stock)
 
     def ours(self) -> Contender:
         return self._ours("our-classifier", scale=1)
@@ -62,7 +62,7 @@ class Defences:
         return self._ours("our-reduced-classifier", scale=0.75)
 
     def _ours(self, stage: str, scale: float) -> Contender:
-        purifier, pool, plan = self.workshop.our_purifier(), self.pool, self.plan
+        purifier, pool, plan = self.training.our_purifier(), self.pool, self.plan
         attacked = self.images(
             "pool-pgd", lambda: run_pgd(Victim(for_gradients(self.stock)), pool, plan.epsilon, plan.pool_steps)
         )
@@ -74,11 +74,11 @@ class Defences:
 
         # The pool was mirrored before it was attacked, as an attacker's image would be.
         examples = Examples(len(pool), draw, mirror=False)
-        return Contender(purifier, self.workshop.retrained(stage, examples, OUR_SHARE, purifier, scale))
+        return Contender(purifier, self.training.retrained(stage, examples, OUR_SHARE, purifier, scale))
 
     def paper(self) -> Contender:
-        purifier, examples = self.workshop.paper_purifier(), self.workshop.examples(self.workshop.train)
-        return Contender(purifier, self.workshop.retrained("paper-classifier", examples, RIVAL_SHARE, purifier))
+        purifier, examples = self.training.paper_purifier(), self.training.examples(self.training.train)
+        return Contender(purifier, self.training.retrained("paper-classifier", examples, RIVAL_SHARE, purifier))
 
     def adversarial_training(self) -> Contender:
         """As in the paper: clean images mixed with a fixed set from its four attacks. Here, half of each."""
@@ -91,7 +91,7 @@ class Defences:
         # In turn, so that a short run, which takes only the first, still gets half of each.
         images = torch.stack([pool.images, torch.cat(parts)[rows]], 1).flatten(0, 1)
         mixed = Split(images, torch.stack([pool.labels, pool.labels[rows]], 1).flatten())
-        classifier = self.workshop.retrained("mixed-classifier", self.workshop.examples(mixed), RIVAL_SHARE)
+        classifier = self.training.retrained("mixed-classifier", self.training.examples(mixed), RIVAL_SHARE)
         return Contender(Purifier(self.side), classifier)
 
     def nl_means(self) -> Contender:
@@ -103,8 +103,8 @@ class Defences:
         rebuilt = self.images(
             "pool-me-net", lambda: purifier(in_colour(pool.images), purifier.fresh_noise(pool.images))
         )
-        examples = self.workshop.examples(Split(rebuilt, pool.labels))
-        return Contender(purifier, self.workshop.retrained("me-net-classifier", examples, RIVAL_SHARE), adaptive=False)
+        examples = self.training.examples(Split(rebuilt, pool.labels))
+        return Contender(purifier, self.training.retrained("me-net-classifier", examples, RIVAL_SHARE), adaptive=False)
 
     def ddpm(self) -> Contender:
         purifier = Diffusion(self.side, sigma=0.15, checkpoint="google/ddpm-cifar10-32").eval().requires_grad_(False)
@@ -113,7 +113,7 @@ class Defences:
     @cached_property
     def pool(self) -> Split:
         """Training images. Those of a small set come twice, the second time mirrored where that keeps the label."""
-        train = self.workshop.train
+        train = self.training.train
         places = torch.arange(self.plan.pool, device=self.stages.device)
         pool = train[places % len(train)]
         flipped = (places // len(train) % 2 == 1) & self.plan.mirror
@@ -121,7 +121,7 @@ class Defences:
 
     @cached_property
     def patterns(self) -> Tensor:
-        images = self.workshop.train.images[-self.plan.upset_images :]
+        images = self.training.train.images[-self.plan.upset_images :]
         return self.stages.tensor("upset-patterns", lambda: upset_patterns(self.stock, images))
 
     def paper_attack(self, stage: str, name: str, patterns: Tensor, data: Split) -> Tensor:

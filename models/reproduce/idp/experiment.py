@@ -15,7 +15,7 @@ from pixrinse.models.reproduce.idp.attacks import PAPER, for_gradients, run_pgd
 from pixrinse.models.reproduce.idp.defences import Contender, Defences
 from pixrinse.models.reproduce.idp.plan import Plan
 from pixrinse.models.reproduce.idp.report import TITLES, Measurements
-from pixrinse.models.reproduce.idp.training import Workshop, in_colour
+from pixrinse.models.reproduce.idp.training import Training, in_colour
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Results
 from pixrinse.models.tensors import best_device
@@ -28,7 +28,7 @@ def reproduce_idp(plan: Plan, data: Path | None, out: Path, chosen: Sequence[str
     train, test = train[: plan.training_images], test[: plan.test_images]
     run = {key: list(value) if isinstance(value, tuple) else value for key, value in asdict(plan).items()}
     run |= {"training_images": len(train), "data": [train.checksum(), test.checksum()]}
-    experiment = Experiment(Defences(Workshop(plan, Stages(out, run, device), train)), test)
+    experiment = Experiment(Defences(Training(plan, Stages(out, run, device), train)), test)
     done = {name for name in TITLES if (out / f"{name}-clean.safetensors").exists()}
     wanted = {"undefended", *done, *(chosen or TITLES.keys() - {"ddpm"})}
     contenders = {}

@@ -10,9 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pixrinse.models.classifier import Classifier
-from pixrinse.models.networks.architectures import create_network
-from pixrinse.models.profile import Geometry, Manifest, Profile, PurifierSpec
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.loading.architectures import create_network
+from pixrinse.models.networks.classifier import Classifier
+from pixrinse.models.profile import Manifest, Profile, PurifierSpec
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.reproduce.data import CLASSES, Split
@@ -43,13 +44,13 @@ def in_colour(images: Tensor) -> Tensor:
     return images.expand(-1, 3, -1, -1)
 
 
-class Workshop:
+class Training:
     def __init__(self, plan: Plan, stages: Stages, train: Split) -> None:
         self.plan, self.stages, self.train = plan, stages, train
         self.side = train.images.shape[-1]
         self.undefended = stages.network(
             UNDEFENDED,
-            lambda: Classifier(plan.model, create_network(plan.model, CLASSES, pretrained=plan.pretrained), plan.size),
+            lambda: Classifier(create_network(plan.model, CLASSES, pretrained=plan.pretrained), plan.size),
             self._fitting(self.examples(train), 1, 1.5e-3, Purifier(self.side)),
         )
 
@@ -62,7 +63,7 @@ class Workshop:
         """The undefended classifier, with every layer trained further. `scale` changes the size that it works at."""
 
         def build() -> Classifier:
-            return Classifier(self.plan.model, copy.deepcopy(self.undefended.network), round(scale * self.plan.size))
+            return Classifier(copy.deepcopy(self.undefended.network), round(scale * self.plan.size))
 
         fitting = self._fitting(examples, share, 8e-4, purifier or Purifier(self.side))
         return self.stages.network(name, build, fitting)

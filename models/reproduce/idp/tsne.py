@@ -6,12 +6,12 @@ from pathlib import Path
 
 from jinja2 import Environment, FileSystemLoader
 
-from pixrinse.models.evaluation.embedding import embed
-from pixrinse.models.evaluation.page import COLOURS, fit_to_square
-from pixrinse.models.files import replacing
+from pixrinse.models.evaluation.report.embedding import embed
+from pixrinse.models.evaluation.report.page import COLOURS, fit_to_square
 from pixrinse.models.reproduce.data import CLASSES
 from pixrinse.models.reproduce.idp.report import TITLES, Measurements
 from pixrinse.models.reproduce.tables import Cells, Table
+from pixrinse.models.system.files import replacing
 
 IMAGES = 200
 FIGURE = """{% from "charts.html" import scatter_plot %}
@@ -38,7 +38,7 @@ def draw_tsne(measured: Measurements, defences: Sequence[str], path: Path) -> Ta
         clusters = embed(features, labels, measured.plan.seed)
         rows[attack] = {c.name: f"{c.centroid_distance:.1f} / {c.inertia or 0:.1f}" for c in clusters}
         panels[attack] = dict(zip(groups, fit_to_square(clusters), strict=True))
-    templates = FileSystemLoader(str(files("pixrinse.models.evaluation") / "templates"))
+    templates = FileSystemLoader(str(files("pixrinse.models.evaluation.report") / "templates"))
     figure = Environment(loader=templates, autoescape=True, trim_blocks=True).from_string(FIGURE)
     with replacing(path) as draft:
         options = {"labels": labels, "classes": list(range(CLASSES)), "colours": COLOURS}

@@ -1,0 +1,98 @@
+"""The images that paths stand for, and where their purified copies go."""
+
+import itertools
+import mimetypes
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+from PIL import Image, UnidentifiedImageError
+
+from pixrinse.app.cli.terminal import printable
+from pixrinse.models.datasets.classes import some
+from pixrinse.models.errors import CallerError
+from pixrinse.models.images import FORMATS
+from pixrinse.models.system.files import is_clutter
+
+
+@dataclass(frozen=True, slots=True)
+class File:
+    path: str
+    relative: str  # To the folder that was named.
+
+    @property
+    def name(self) -> str:
+        """As valid Unicode, whatever bytes the file system holds."""
+        return self.path.encode(errors="surrogateescape").decode(errors="backslashreplace")
+
+    def read(self, limit_mb: int) -> bytes:
+        try:
+            if Path(self.path).stat().st_size > limit_mb * 2**20:
+                raise CallerError("upload_too_large", f"The file is over the limit of {limit_mb} MB.")
+            return Path(self.path).read_bytes()
+        except OSError as error:
+            raise CallerError("unreadable", f"Cannot read it: {error.strerror}.") from error
+
+
+def find_images(paths: list[Path], leave_out: Path | None = None) -> list[File]:
+    """A file that is named is always tried. Folders are searched to any depth, in order of name."""
+    files, others = [], []
+    for path in paths:
+        if not path.is_dir():
+            files.append(File(str(path), path.name))
+            continue
+        for found in _walk(path, [leave_out.resolve()] if leave_out else []):
+            if _may_be_image(found):
+                files.append(File(str(found), str(found.relative_to(path))))
+            else:
+                others.append(printable(str(found)))
+    if others:
+        print(f"Left out, as not images: {some(others, 5)}", file=sys.stderr)
+    if not files:
+        raise CallerError("no_images", "Those folders hold no images.")
+    return files
+
+
+def destinations(files: list[File], out: Path) -> dict[File, File]:
+    """Each file gets a PNG of its own under `out`, and none takes the place of an input."""
+    taken = {str(Path(file.path).resolve()).casefold() for file in files}
+    places = {}
+    for file in dict.fromkeys(files):
+        base = out / file.relative
+        numbered = (f"{base.stem}-{number}.png" for number in itertools.count(2))
+        chosen = out if len(files) == 1 and out.suffix.lower() == ".png" else base.with_suffix(".png")
+        for place in itertools.chain([chosen], map(chosen.with_name, numbered)):
+            if (key := str(place.resolve()).casefold()) not in taken:
+                taken.add(key)
+                places[file] = File(str(place), place.name)
+                break
+    return places
+
+
+def _walk(folder: Path, closed: list[Path]) -> Iterator[Path]:
+    """Links are followed, but not in a circle. What cannot be read is given as it is, to fail by name."""
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError:
+        yield folder
+        return
+    for entry in entries:
+        if is_clutter(entry.name):
+            continue
+        if not entry.is_dir():
+            if entry.is_file() or not entry.exists():  # Opening a pipe would wait for ever.
+                yield entry
+        elif entry.resolve() not in (above := [*closed, folder.resolve()]):
+            yield from _walk(entry, above)
+
+
+def _may_be_image(path: Path) -> bool:
+    named = mimetypes.types_map.get(suffix := path.suffix.lower(), "")
+    if named.startswith("image/") or Image.registered_extensions().get(suffix) in FORMATS:
+        return True
+    try:
+        Image.open(path, formats=FORMATS).close()
+    except Exception as error:  # Any other failure is the decoder's to name.
+        return not isinstance(error, UnidentifiedImageError)
+    return True

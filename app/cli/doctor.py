@@ -1,0 +1,147 @@
+"""`pixrinse doctor`: each check gives a line, and one that fails does not stop the others."""
+
+import difflib
+import os
+import platform
+import tempfile
+import uuid
+from collections.abc import Callable, Iterator
+from functools import cached_property
+from importlib.metadata import version
+from typing import Any
+
+import redis
+
+from pixrinse.models.errors import PixrinseError, SetupError
+from pixrinse.models.profile import Profile
+from pixrinse.models.system.hardware import cores, cpu_precision, has_cuda_driver
+from pixrinse.workers.queue.redis.wire import Keys
+from pixrinse.workers.runtime.settings import Settings, read_settings
+
+VARIABLES = [f"PIXRINSE_{name.upper()}" for name in [*Settings.model_fields, "token"]]
+
+
+class Note(Exception):
+    """Worth knowing, but no obstacle to serving."""
+
+
+class Doctor:
+    def __init__(self, full: bool) -> None:
+        self.full = full
+        if not full:
+            os.environ["HF_HUB_OFFLINE"] = "1"  # The hub reads it on import, which is yet to come.
+
+    def findings(self) -> Iterator[tuple[str, str, str]]:
+        """`ok`, `note` or `FIX`; what was checked; and what was found."""
+        checks: dict[str, Callable[[], str]] = {
+            "Settings": self._settings,
+            "Home": self._home,
+            "Profile": self._profile,
+            "Device": self._device,
+            "Weights": self._weights,
+            "Engine": self._engine,
+            "Store": self._store,
+            "Redis": self._redis,
+        }
+        faults = set()
+        for name, check in checks.items():
+            try:
+                yield "ok", name, check()
+            except Note as note:
+                yield "note", name, str(note)
+            except ModuleNotFoundError as error:
+                yield "note", name, f"{error.name} is not installed. That suits a gateway, but not a worker."
+            except (PixrinseError, OSError) as error:
+                yield ("note", name, "Not checked: see above.") if str(error) in faults else ("FIX", name, str(error))
+                faults.add(str(error))
+
+    @cached_property
+    def settings(self) -> Settings:
+        return read_settings()
+
+    @cached_property
+    def profile(self) -> Profile:
+        return self.settings.load_profile()
+
+    def _settings(self) -> str:
+        keys = len(self.settings.api_keys)
+        for name in os.environ:
+            if name.startswith("PIXRINSE_") and not name.startswith("PIXRINSE_TEST_") and name not in VARIABLES:
+                raise Note(
+                    f"{name} is not a setting. The nearest is {difflib.get_close_matches(name, VARIABLES, 1, 0)[0]}."
+                )
+        access = f"API keys: {keys}" if keys else "no API keys"
+        return f"pixrinse {version('pixrinse')}, Python {platform.python_version()}, {access}"
+
+    def _home(self) -> str:
+        home = self.settings.home
+        try:
+            tempfile.TemporaryFile(dir=next(path for path in [home, *home.parents] if path.exists())).close()
+        except OSError as error:
+            raise SetupError("bad_home", f"Cannot write to {home}: {error.strerror}. Set PIXRINSE_HOME.") from error
+        token = "PIXRINSE_ADMIN_TOKEN" if self.settings.admin_token else "its file admin-token, from the first start"
+        return f"{home}. The admin token is in {token}"
+
+    def _profile(self) -> str:
+        manifest = self.profile.manifest
+        return (
+            f"{self.settings.profile} ({self.profile.fingerprint}): {manifest.default_purifier} before "
+            f"{manifest.classifier}, {len(self.profile.labels)} classes"
+        )
+
+    def _device(self) -> str:
+        cpu = f"{cores()} CPU cores, quickest in {cpu_precision()}"
+        if not has_cuda_driver():
+            return f"{cpu}; no CUDA driver"
+        import torch
+
+        if not torch.cuda.is_available():
+            raise Note(f"{cpu}. torch {torch.__version__} finds no GPU: check nvidia-smi, and install a CUDA build.")
+        return f"{torch.cuda.get_device_name()}; {cpu}"
+
+    def _weights(self) -> str:
+        from pixrinse.models.defence import load_defence
+
+        try:
+            load_defence(self.profile)
+        except SetupError as error:
+            if error.code == "download_failed" and not self.full:
+                raise Note("Some are not downloaded yet. The first start does that, and so does --full.") from error
+            raise
+        return "The classifier and the default purifier load, and fit the profile"
+
+    def _engine(self) -> str:
+        from pixrinse.models.engines import choose_engine
+        from pixrinse.workers.inference import warm_engine
+
+        if not self.full:
+            runtime, precision = choose_engine(self.settings.engine, self.settings.precision, self.profile)
+            return f"{runtime} {precision}. --full tries it"
+        return f"{warm_engine(self.settings, self.profile).name}. It answers"
+
+    def _store(self) -> str:
+        if not self.settings.store_url:
+            return "In the home"
+        store, name = self.settings.store(), f".doctor-{uuid.uuid4().hex}"
+        store.write(name, b"")
+        store.remove(name)
+        return "PIXRINSE_STORE_URL can be written to"
+
+    def _redis(self) -> str:
+        if not self.settings.redis_url:
+            return "Not set. `pixrinse serve` needs none"
+        try:
+            server: Any = redis.Redis.from_url(self.settings.redis_url, socket_connect_timeout=3, retry=None)
+            info, now = server.info(), server.time()[0]
+            workers = server.zcount(Keys(self.profile).workers, now, "+inf")
+        except ValueError:  # Its message may quote the password.
+            raise SetupError("bad_setting", "PIXRINSE_REDIS_URL is malformed. Percent-encode its password.") from None
+        except redis.RedisError as error:
+            raise SetupError("bad_setting", f"{error} Start Redis, or check PIXRINSE_REDIS_URL.") from error
+        if int(str(info["redis_version"]).split(".")[0]) < 7:
+            raise SetupError("bad_setting", f"It is version {info['redis_version']}. Install 7 or later.")
+        if info.get("maxmemory_policy", "noeviction") != "noeviction":
+            raise SetupError("bad_setting", "It may drop queued work. Set its maxmemory-policy to noeviction.")
+        if not workers:
+            raise Note("It answers, but no worker with this profile is running. Start `pixrinse worker`.")
+        return f"Version {info['redis_version']}; workers with this profile: {workers}"

@@ -1,0 +1,1 @@
+"""Reads the images out of request bodies."""

@@ -1,0 +1,1 @@
+"""What goes beyond a label: certificates, detection, and the guard against repeated queries."""

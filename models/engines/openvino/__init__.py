@@ -1,0 +1,1 @@
+"""The engine for CPUs, and the export that makes its graphs."""

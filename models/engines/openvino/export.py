@@ -1,0 +1,137 @@
+"""Turns a profile's torch modules into OpenVINO graphs. `cache.py` runs it as a program."""
+
+import json
+import sys
+from collections import defaultdict
+from collections.abc import Hashable
+from itertools import cycle, product
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from pixrinse.models.engines.openvino.cache import INDEX, REFUSED
+from pixrinse.models.engines.openvino.calibration import calibration_pixels
+from pixrinse.models.engines.openvino.equalise import equalise
+from pixrinse.models.engines.openvino.quantise import quantise_classifier, quantise_purifier, runner
+from pixrinse.models.engines.openvino.runtime import openvino
+from pixrinse.models.errors import SetupError
+from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.profile import Profile
+from pixrinse.models.purifiers import load_purifier
+from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.purifiers.diffusion import Diffusion
+from pixrinse.models.tensors import limit_threads, to_images
+
+DIFFUSION_STRENGTHS = (1, 0.5, 1, 1.5)
+FEW = 32  # Calibration images for purifiers other than the default, whose export would otherwise delay a first start.
+
+
+class FromPixels(nn.Module):
+    def __init__(self, purifier: Purifier) -> None:
+        super().__init__()
+        self.purifier = purifier
+
+    def forward(self, pixels: Tensor, noise: Tensor, strength: Tensor) -> Tensor:
+        return self.purifier.at_strength(to_images(pixels), noise, strength)
+
+
+class Exporter:
+    """Writes each distinct graph once, and an index that says which ones each purifier uses."""
+
+    def __init__(self, profile: Profile, folder: Path, quantise: bool) -> None:
+        self.profile, self.folder, self.quantise = profile, folder, quantise
+        self.specs = profile.manifest.purifiers
+        self.purifiers = {name: load_purifier(profile, name) for name, s in self.specs.items() if not s.on_demand}
+        self.pixels = calibration_pixels(profile.manifest.input.size)
+        self.index: dict[str, dict[str, Any]] = {name: {"tuned": False} for name in self.specs}
+
+    def run(self) -> None:
+        self.folder.mkdir()
+        tuned = [name for name, purifier in self.purifiers.items() if purifier.tunable]
+        for names in _groups({name: self._network(name) for name in tuned}):
+            self._export_tuned(names)
+        # `none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks.
+        images = self._export_purifier(["none"], self.pixels[:1], quantise=False)["none"]
+        for names in _groups({name: spec.classifier_weights for name, spec in self.specs.items() if name not in tuned}):
+            self._export_classifier(names, images, quantise=False)
+        (self.folder / INDEX).write_text(json.dumps(self.index))
+
+    def _network(self, name: str) -> Hashable:
+        """Diffusion purifiers that differ only in `sigma` are one graph, at different strengths."""
+        if isinstance(purifier := self.purifiers[name], Diffusion):
+            return self.specs[name].weights, purifier.steps
+        return name
+
+    def _export_tuned(self, names: list[str]) -> None:
+        count = len(self.pixels) if self.profile.manifest.default_purifier in names else FEW
+        purified = self._export_purifier(names, self.pixels[: count if self.quantise else len(names)], self.quantise)
+        for alike in _groups({name: self.specs[name].classifier_weights for name in names}):
+            self._export_classifier(alike, [image for name in alike for image in purified[name]], self.quantise)
+        for name in names:
+            self.index[name]["tuned"] = True
+
+    def _export_purifier(self, names: list[str], pixels: Any, quantise: bool) -> dict[str, list[Any]]:
+        """Returns what each purifier makes of its share of `pixels`."""
+        first, rng = self.purifiers[names[0]], np.random.default_rng(0)
+        scales = {name: getattr(self.purifiers[name], "sigma", 1) / getattr(first, "sigma", 1) for name in names}
+        settings = cycle(product(DIFFUSION_STRENGTHS if isinstance(first, Diffusion) else [1], names))
+        rows = [
+            (name, [image[None], rng.standard_normal((1, *first.noise_shape), np.float32), _one(by * scales[name])])
+            for image, (by, name) in zip(pixels, settings, strict=False)
+        ]
+        stage, example = FromPixels(first).eval(), rows[0][1]
+        if not stage(*map(torch.from_numpy, example)).isfinite().all():
+            raise SetupError("bad_profile", f"The purifier {names[0]!r} produces NaN or infinity.")
+        graph = _convert(stage, example)
+        if quantise:
+            graph = quantise_purifier(graph, [inputs for _, inputs in rows])
+        self._save(graph, "purifier", names)
+        for name in names:
+            self.index[name] |= {"noise_shape": first.noise_shape, "mirror": first.mirror, "scale": scales[name]}
+        run = runner(graph)
+        return {name: [run(inputs) for owner, inputs in rows if owner == name] for name in names}
+
+    def _export_classifier(self, names: list[str], images: list[Any], quantise: bool) -> None:
+        classifier = load_classifier(self.profile, names[0]).accelerate(torch.device("cpu"), torch.float32)
+        classifier.check_size(images[0].shape[-1])
+        if quantise:
+            equalise(classifier, torch.from_numpy(np.concatenate(images)))
+        graph = _convert(classifier, images[:1])
+        rounded = quantise_classifier(graph, images) if quantise else None
+        self._save(graph if rounded is None else rounded, "classifier", names)
+        for name in names:
+            self.index[name]["int8_refused"] = quantise and rounded is None
+
+    def _save(self, graph: Any, stage: str, names: list[str]) -> None:
+        file = f"{stage}-{list(self.specs).index(names[0])}.xml"
+        openvino.save_model(graph, self.folder / file, compress_to_fp16=False)
+        for name in names:
+            self.index[name][stage] = file
+
+
+def _groups(keys: dict[str, Hashable]) -> list[list[str]]:
+    groups = defaultdict(list)
+    for name, key in keys.items():
+        groups[key].append(name)
+    return list(groups.values())
+
+
+def _one(value: float) -> Any:
+    return np.array([value], np.float32)
+
+
+def _convert(module: nn.Module, example: list[Any]) -> Any:
+    tensors = tuple(map(torch.from_numpy, example))
+    return openvino.convert_model(module, example_input=tensors, input=[values.shape for values in example])
+
+
+if __name__ == "__main__":
+    limit_threads()
+    try:
+        Exporter(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] == "int8").run()
+    except SetupError as error:
+        print(error)
+        sys.exit(REFUSED)

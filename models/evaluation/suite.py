@@ -1,0 +1,43 @@
+"""Fits a specification to a profile: checks it, and fills in what the user left out."""
+
+from pixrinse.models.assurance.certificates import find_smoother
+from pixrinse.models.errors import CallerError
+from pixrinse.models.evaluation.spec import SURROGATE, AttackSpec, CertifySpec, EvaluationSpec
+from pixrinse.models.profile import Profile
+
+USUAL_RADII = (0.0, 0.125, 0.25, 0.5, 0.75, 1.0, 1.5, 2.0, 3.0)
+
+
+def resolve(spec: EvaluationSpec, profile: Profile) -> EvaluationSpec:
+    """The specification with its defaults filled in and its repeats dropped."""
+    manifest = profile.manifest
+    purifiers = list(dict.fromkeys(spec.purifiers or ["none", manifest.default_purifier]))
+    if not set(purifiers) <= manifest.purifiers.keys():
+        raise CallerError("unknown_purifier", f"The purifiers are {', '.join(manifest.purifiers)}.")
+    if any(attack.surrogate == manifest.classifier for attack in spec.attacks):
+        raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
+    asked = spec.attacks if spec.attacks or spec.certify else default_suite(profile)
+    attacks = list({attack.model_dump_json(): attack for attack in asked}.values())
+    certify = spec.certify and _resolve_certify(spec.certify, profile)
+    return spec.model_copy(update={"purifiers": purifiers, "attacks": attacks, "certify": certify})
+
+
+def default_suite(profile: Profile) -> list[AttackSpec]:
+    """It has a transfer attack where the usual surrogate knows the profile's classes."""
+    manifest = profile.manifest
+    imagenet = not manifest.classifier_weights and len(profile.labels) == 1000
+    transfers = manifest.classifier != SURROGATE and (imagenet or SURROGATE in manifest.surrogates)
+    return [
+        *(AttackSpec(name="pgd", epsilon=levels / 255) for levels in (2, 4, 8)),
+        AttackSpec(name="fgsm", epsilon=8 / 255),
+        AttackSpec(name="aware", adapted=True),
+        *([AttackSpec(name="pgd", threat="transfer", epsilon=8 / 255)] if transfers else []),
+        AttackSpec(name="pgd", threat="adaptive"),
+    ]
+
+
+def _resolve_certify(spec: CertifySpec, profile: Profile) -> CertifySpec:
+    smoother = find_smoother(profile, spec.purifier)
+    reach = smoother.largest_radius(spec)
+    radii = sorted({*spec.radii}) or [radius for radius in USUAL_RADII if radius <= reach]
+    return spec.model_copy(update={"purifier": smoother.purifier, "radii": radii})

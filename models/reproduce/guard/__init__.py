@@ -1,0 +1,1 @@
+"""The diffusion guard's experiments, on MNIST."""

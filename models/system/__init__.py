@@ -1,0 +1,1 @@
+"""What this machine offers: its processor and its files. Nothing here needs torch."""

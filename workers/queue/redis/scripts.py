@@ -1,0 +1,83 @@
+"""What must be atomic in Redis, or take one round trip.
+
+All but ADMIT run even when Redis is full. New work is then refused, while accepted work can still drain away.
+"""
+
+_ALWAYS = "#!lua flags=allow-oom\n"
+
+# `present` renews one member of a sorted set that is scored by when its members lapse. It gives 1 for a newcomer.
+_ROLL_CALL = """
+local time = redis.call('TIME')
+local now = time[1] + time[2] / 1e6
+local function present(key, member, seconds)
+  local new = redis.call('ZADD', key, now + seconds, member)
+  redis.call('ZREMRANGEBYSCORE', key, '-inf', now)
+  redis.call('EXPIRE', key, seconds)
+  return new
+end
+"""
+
+# Keys: a stream. Arguments: its bound, a task. MAXLEN would drop work that was already accepted.
+ADMIT = """
+if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[1]) then return false end
+return redis.call('XADD', KEYS[1], '*', 'task', ARGV[2])
+"""
+
+# Keys: a counter. Arguments: its window in seconds. Gives the count, and the milliseconds that the window has left.
+COUNT = f"""{_ALWAYS}
+local count = redis.call('INCR', KEYS[1])
+redis.call('EXPIRE', KEYS[1], ARGV[1], 'NX')
+return {{count, redis.call('PTTL', KEYS[1])}}
+"""
+
+# A gateway's heartbeat. Keys: gateways, workers, the secret, then streams. Arguments: itself, its lapse, its secret.
+SURVEY = f"""{_ALWAYS}{_ROLL_CALL}
+local new = present(KEYS[1], ARGV[1], ARGV[2])
+local secret = ARGV[3] ~= '' and redis.call('SET', KEYS[3], ARGV[3], 'NX', 'GET') or ''
+local depths = {{}}
+for i = 4, #KEYS do depths[i - 3] = redis.call('XLEN', KEYS[i]) end
+return {{new, secret, redis.call('ZRANGE', KEYS[1], 0, -1), redis.call('ZRANGEBYSCORE', KEYS[2], now, '+inf'), depths}}
+"""
+
+# A worker's heartbeat. Keys: workers, then streams. Arguments: itself, its lapse, the group, the streams' expiry.
+# Gives the time, and the entries that dead workers hold or that it holds itself: stream, id, idle time, deliveries.
+BEAT = f"""{_ALWAYS}{_ROLL_CALL}
+present(KEYS[1], ARGV[1], ARGV[2])
+local group, live, held = ARGV[3], {{}}, {{}}
+for _, member in ipairs(redis.call('ZRANGE', KEYS[1], 0, -1)) do live[member:match('%S+')] = true end
+for i = 2, #KEYS do
+  local stream = KEYS[i]
+  if redis.call('EXISTS', stream) == 0 or #redis.call('XINFO', 'GROUPS', stream) == 0 then
+    redis.call('XGROUP', 'CREATE', stream, group, '0', 'MKSTREAM')
+  end
+  redis.call('EXPIRE', stream, ARGV[4])
+  for _, consumer in ipairs(redis.call('XINFO', 'CONSUMERS', stream, group)) do
+    local name, pending = consumer[2], consumer[4]
+    if pending == 0 and not live[name] then
+      redis.call('XGROUP', 'DELCONSUMER', stream, group, name)
+    elseif pending > 0 and (not live[name] or name == ARGV[1]:match('%S+')) then
+      for _, entry in ipairs(redis.call('XPENDING', stream, group, 'IDLE', 1000, '-', '+', pending, name)) do
+        held[#held + 1] = {{stream, entry[1], entry[3], entry[4]}}
+      end
+    end
+  end
+end
+return {{string.format('%.6f', now), held}}
+"""
+
+# Keys: each reply's stream and list. Arguments: each one's entry and contents, then the group and the lists' expiry.
+ANSWER = f"""{_ALWAYS}
+for i = 1, #KEYS, 2 do
+  redis.call('RPUSH', KEYS[i + 1], ARGV[i + 1])
+  redis.call('EXPIRE', KEYS[i + 1], ARGV[#ARGV])
+  redis.call('XACK', KEYS[i], ARGV[#ARGV - 1], ARGV[i])
+  redis.call('XDEL', KEYS[i], ARGV[i])
+end
+"""
+
+# Keys: the dead letters. Arguments: one more, how many to keep, and for how long.
+DEAD_LETTER = f"""{_ALWAYS}
+redis.call('LPUSH', KEYS[1], ARGV[1])
+redis.call('LTRIM', KEYS[1], 0, ARGV[2] - 1)
+redis.call('EXPIRE', KEYS[1], ARGV[3])
+"""

@@ -1,0 +1,1 @@
+"""What every process needs: settings, secrets, logs, and a way to stop."""

@@ -1,0 +1,102 @@
+"""Files that every gateway and job worker can reach: a folder, or anything else that fsspec speaks."""
+
+import errno
+import io
+import logging
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import IO
+
+from fsspec.core import url_to_fs
+from fsspec.implementations.local import LocalFileSystem
+
+from pixrinse.models.errors import ServiceError, SetupError
+from pixrinse.models.system.files import replacing
+
+log = logging.getLogger(__name__)
+
+FULL = "The store's disk is full. Delete datasets or evaluations, or give it more room, and try again."
+
+
+class StoreFull(ServiceError):
+    def __init__(self, message: str = FULL) -> None:
+        super().__init__("store_full", message)
+
+
+class StoreUnavailable(ServiceError):
+    def __init__(self, cause: Exception) -> None:
+        name = type(cause).__name__
+        super().__init__("store_unavailable", f"The store cannot be used ({name}). The log says more. Try again.")
+
+
+def is_full(error: Exception) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+@contextmanager
+def _named_failures(*expected: type[Exception]) -> Iterator[None]:
+    try:
+        yield
+    except expected:
+        raise
+    except Exception as error:  # Each of fsspec's backends has exceptions of its own.
+        log.warning("The store failed: %s: %s", type(error).__name__, error)
+        raise (StoreFull() if is_full(error) else StoreUnavailable(error)) from error
+
+
+class Store:
+    """A file is either whole or absent, whenever its writer dies."""
+
+    def __init__(self, url: str) -> None:
+        try:
+            self._fs, self._root = url_to_fs(url, use_listings_cache=False)
+        except (ImportError, ValueError) as error:
+            raise SetupError("bad_setting", f"PIXRINSE_STORE_URL cannot be used: {error}") from error
+
+    def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
+        with _named_failures(FileNotFoundError):
+            data: bytes = self._fs.cat_file(f"{self._root}/{name}", start=start, end=end)
+        return data
+
+    def write(self, name: str, content: bytes | IO[bytes]) -> None:
+        with _named_failures(), self._writing(f"{self._root}/{name}") as file:
+            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+
+    def exists(self, name: str) -> bool:
+        with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
+            return bool(self._fs.info(f"{self._root}/{name}"))  # fsspec's `exists` takes an outage for a no.
+        return False
+
+    def names(self, folder: str) -> list[str]:
+        paths = []
+        with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
+            paths = self._fs.ls(f"{self._root}/{folder}", detail=False)
+        return sorted(name for path in paths if not (name := path.rstrip("/").rpartition("/")[2]).startswith("."))
+
+    def remove(self, name: str) -> None:
+        with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
+            self._fs.rm(f"{self._root}/{name}", recursive=True)
+
+    @contextmanager
+    def all_or_none(self, *names: str) -> Iterator[None]:
+        """Removes these files or folders if the block fails."""
+        try:
+            yield
+        except BaseException:
+            for name in names:
+                self.remove(name)
+            raise
+
+    @contextmanager
+    def _writing(self, path: str) -> Iterator[IO[bytes]]:
+        if isinstance(self._fs, LocalFileSystem):
+            with replacing(Path(path)) as draft, draft.open("wb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())  # Or a power cut could leave the name without the contents.
+        else:  # An object appears only once its upload is complete.
+            with self._fs.open(path, "wb") as file:
+                yield file

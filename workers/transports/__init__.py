@@ -1,1 +1,0 @@
-"""The queue between gateways and workers. Only this differs between embedded and distributed mode."""
