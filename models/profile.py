@@ -15,7 +15,11 @@ from pixrinse.models.system.files import file_hash, replacing
 
 BUILT_IN = Path(__file__).parent / "weights"
 MANIFEST = "profile.json"
+DEFAULT_NAME = "pixrinse"
+DEFAULT_VERSION = "1"
 
+# Safe in a path, a header and a metric's label. A version may be typed as a number.
+Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$", coerce_numbers_to_str=True)]
 Colour = tuple[Annotated[float, Field(ge=0, le=1)], ...]
 
 
@@ -45,6 +49,8 @@ class Manifest(Strict):
     """The contents of profile.json. File names are relative to its folder."""
 
     format_version: Literal[1]
+    name: Identifier = Field(DEFAULT_NAME, exclude_if=lambda name: name == DEFAULT_NAME)
+    version: Identifier = Field(DEFAULT_VERSION, exclude_if=lambda version: version == DEFAULT_VERSION)
     classifier: str  # A timm model's name, or a Hugging Face repository that holds one.
     classifier_weights: str | None = Field(None, exclude_if=_unset)  # In place of the published ones.
     classifier_size: PositiveInt | None = Field(None, exclude_if=_unset)  # It resizes whatever it is given to this.
