@@ -1,12 +1,29 @@
 """What this machine can do, found without importing torch."""
 
-import ctypes.util
+import ctypes
 import os
+from contextlib import suppress
 from pathlib import Path
 
 import joblib
+from numpy._core._multiarray_umath import __cpu_features__
 
-WITHOUT_VNNI = ("SSE41", "AVX", "AVX2", "AVX512_CORE")
+# What is left of the features when oneDNN, and so OpenVINO, is capped at an instruction set. Later sets have them all.
+FEATURES_UNDER_CAP = {
+    "SSE41": set(),
+    "AVX": set(),
+    "AVX2": {"avx2"},
+    "AVX512_CORE": {"avx2"},
+    "AVX2_VNNI": {"avx2", "vnni"},
+    "AVX2_VNNI_2": {"avx2", "vnni"},
+    "AVX512_CORE_VNNI": {"avx2", "vnni"},
+}
+CPUINFO = Path("/proc/cpuinfo")
+
+# GKE mounts the driver at the second path, where the loader does not look.
+CUDA_DRIVERS = ("libcuda.so.1", "/usr/local/nvidia/lib64/libcuda.so.1", "nvcuda.dll")
+CONTAINER_MARKS = (Path("/.dockerenv"), Path("/run/.containerenv"))
+DEVICES = Path("/dev")
 
 
 def cores() -> int:
@@ -14,16 +31,41 @@ def cores() -> int:
     return int(joblib.cpu_count())
 
 
+def cpu_features() -> set[str]:
+    """Which of `avx2`, `vnni` and `bf16` OpenVINO can use. NumPy asks the processor, so any system gives an answer."""
+    names = {"AVX2": "avx2", "AVX512VNNI": "vnni", "AVX512BF16": "bf16"}
+    features = {ours for theirs, ours in names.items() if __cpu_features__.get(theirs)}
+    # NumPy has no name for the VNNI of processors without AVX-512, so only Linux shows that.
+    if CPUINFO.exists() and "avx_vnni" in CPUINFO.read_text().split():
+        features.add("vnni")
+    cap = os.environ.get("ONEDNN_MAX_CPU_ISA") or os.environ.get("DNNL_MAX_CPU_ISA") or ""
+    return features & FEATURES_UNDER_CAP.get(cap.upper(), features)
+
+
 def cpu_precision() -> str:
     """The quickest safe number format. Without VNNI or AMX, int8 sums saturate and answers go wrong."""
-    cpuinfo = Path("/proc/cpuinfo")
-    flags = set(cpuinfo.read_text().split()) if cpuinfo.exists() else set()
-    if cap := os.environ.get("ONEDNN_MAX_CPU_ISA", os.environ.get("DNNL_MAX_CPU_ISA")):  # OpenVINO obeys these.
-        flags = set() if cap.upper() in WITHOUT_VNNI else flags
-    if flags & {"avx512_vnni", "avx_vnni", "amx_int8"}:
+    features = cpu_features()
+    if "vnni" in features:
         return "int8"
-    return "bf16" if "avx512_bf16" in flags else "fp32"
+    return "bf16" if "bf16" in features else "fp32"
 
 
 def has_cuda_driver() -> bool:
-    return any(map(ctypes.util.find_library, ["cuda", "nvcuda"]))
+    """Whether NVIDIA's driver loads. It stays loaded, so that torch finds it by name wherever it came from."""
+    for library in CUDA_DRIVERS:
+        with suppress(OSError):
+            ctypes.CDLL(library, mode=ctypes.RTLD_GLOBAL)
+            return True
+    return False
+
+
+def was_given_gpu() -> bool:
+    """Whether someone assigned this process a GPU: by CUDA_VISIBLE_DEVICES, or by putting one in its container.
+
+    A desktop's graphics card does not count, as it is there whether or not it was meant for this.
+    """
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if visible is not None:
+        return visible.strip() not in ("", "-1", "NoDevFiles")  # The last is Slurm's word for none.
+    in_container = "KUBERNETES_SERVICE_HOST" in os.environ or any(mark.exists() for mark in CONTAINER_MARKS)
+    return in_container and any(DEVICES.glob("nvidia[0-9]*"))

@@ -1,50 +1,108 @@
-"""Exports are made once, in a child process, so that the server never holds torch's memory."""
+"""Keeps a profile's OpenVINO graphs between starts, and makes them again if they are outdated or damaged.
+
+The export runs in a child process, so that the server never holds torch's memory.
+"""
 
 import hashlib
+import json
 import logging
+import shutil
 import subprocess
-import sys
-import tempfile
+from concurrent.futures import ThreadPoolExecutor
 from importlib.metadata import version
 from pathlib import Path
 
 from filelock import FileLock
 
 from pixrinse.models.errors import SetupError
-from pixrinse.models.loading.hub import stock_weights
+from pixrinse.models.loading.hub import hub_file, stock_weights
 from pixrinse.models.profile import Profile
+from pixrinse.models.system.children import child_command
 from pixrinse.models.system.files import file_hash
 
 log = logging.getLogger(__name__)
 
 INDEX = "index.json"
+CHECKSUMS = "checksums.json"
 REFUSED = 3  # The exporter's exit status when its last line of output is a message for the operator.
 
 # A change to any of these can change the graphs, so it must not meet an old export.
-SOURCES = ("defence.py", "tensors.py", "purifiers/*.py", "networks/*.py", "loading/*.py", "engines/openvino/*.py")
+LIBRARIES = ("openvino", "nncf", "torch", "timm")
+SOURCES = (
+    "defence.py",
+    "tensors.py",
+    "purifiers/**/*.py",
+    "networks/**/*.py",
+    "loading/**/*.py",
+    "engines/openvino/**/*.py",
+    "samples/*.jpg",
+)
 PACKAGE = Path(__file__).parents[2]
 
 
 def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
-    """The folder of graphs for this profile."""
-    files = [stock_weights(profile), *sorted(p for s in SOURCES for p in PACKAGE.glob(s))]
-    key = " ".join([profile.fingerprint, version("openvino"), *map(file_hash, files)])
+    """The folder of graphs for this profile, with every file checked."""
     precision = "int8" if quantise else "float"
-    folder = cache / f"{precision}-{hashlib.sha256(key.encode()).hexdigest()[:16]}"
-    if folder.exists():
+    folder = cache / f"{precision}-{cache_key(profile)}"
+    if is_intact(folder):
         return folder
-    cache.mkdir(parents=True, exist_ok=True)
-    with FileLock(cache / "export.lock"), tempfile.TemporaryDirectory(dir=cache, prefix=".") as scratch:
-        if not folder.exists():  # Another worker may have made it while this one waited.
-            log.info("Tuning the engine for this processor. This happens once, and takes about a minute.")
-            draft = Path(scratch, "graphs")
-            _run_exporter(str(profile.folder), str(draft), precision)
-            draft.rename(folder)
+    try:
+        cache.mkdir(parents=True, exist_ok=True)
+        with FileLock(cache / "export.lock"):
+            if not is_intact(folder):  # Another worker may have made it while this one waited.
+                _build(profile, folder, precision)
+    except OSError as error:
+        raise SetupError("export_failed", f"Cannot write the engine's files in {cache}: {error}") from error
     return folder
 
 
+def cache_key(profile: Profile) -> str:
+    """A hash of all that the graphs are made from: the profile, the classifier's files, this code and its libraries."""
+    files = [stock_weights(profile)]
+    if "/" in profile.manifest.classifier:  # A revision of a repository can change its preprocessing alone.
+        files.append(hub_file(profile.manifest.classifier, "config.json"))
+    for pattern in SOURCES:
+        files += sorted(PACKAGE.glob(pattern))
+    parts = [profile.fingerprint, *map(version, LIBRARIES), *map(file_hash, files)]
+    return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
+
+
+def is_intact(folder: Path, stem: str = "") -> bool:
+    """Whether an export's files are as they were written. With `stem`, only that graph's files are read."""
+    try:
+        expected = json.loads((folder / CHECKSUMS).read_bytes())
+        names = [name for name in expected if stem in ("", Path(name).stem)]
+        return INDEX in expected and _checksums(folder, names).items() <= expected.items()
+    except (OSError, ValueError, TypeError, AttributeError):
+        return False
+
+
+def _checksums(folder: Path, names: list[str]) -> dict[str, str]:
+    with ThreadPoolExecutor() as pool:
+        hashes = pool.map(file_hash, [folder / name for name in names])
+        return dict(zip(names, hashes, strict=True))
+
+
+def _build(profile: Profile, folder: Path, precision: str) -> None:
+    """Exports to a draft that then takes the folder's place. The caller holds the cache's lock."""
+    if folder.exists():
+        log.warning("The engine's files in %s are damaged, and will be made again.", folder)
+        shutil.rmtree(folder)
+    for leftover in folder.parent.glob(".draft-*"):  # From a worker that was killed.
+        shutil.rmtree(leftover)
+    log.info("Tuning the engine for this processor. This happens once, and takes about a minute.")
+    draft = folder.with_name(f".draft-{folder.name}")
+    try:
+        _run_exporter(str(profile.folder), str(draft), precision)
+        names = sorted(path.name for path in draft.iterdir())
+        (draft / CHECKSUMS).write_text(json.dumps(_checksums(draft, names)))
+        draft.rename(folder)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)
+
+
 def _run_exporter(*arguments: str) -> None:
-    command = [sys.executable, "-P", "-m", "pixrinse.models.engines.openvino.export", *arguments]
+    command = child_command("pixrinse.models.engines.openvino.export", *arguments)
     result = subprocess.run(command, capture_output=True, text=True)
     if result.returncode == REFUSED:
         raise SetupError("bad_profile", result.stdout.splitlines()[-1])
