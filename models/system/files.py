@@ -4,18 +4,21 @@ import hashlib
 import posixpath
 import unicodedata
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+MAX_DRAFT_TAIL = 40  # Characters of the final name: enough for its suffix, and never too many for a file system.
 
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to, which takes the place of `path` once the block ends well."""
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}.{path.name}")
+    with suppress(FileNotFoundError):
+        path.lstat()  # A name that is too long fails here, before the work.
+    draft = path.with_name(f".{uuid.uuid4().hex}.{path.name[-MAX_DRAFT_TAIL:]}")
     try:
         yield draft
         draft.replace(path)
@@ -28,12 +31,31 @@ def file_hash(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def files_under(folder: Path) -> Iterator[tuple[str, Path]]:
-    """Each file at any depth, in order, with its name from `folder`. Hidden files and clutter are left out."""
-    for path in sorted(folder.rglob("*")):
-        name = path.relative_to(folder).as_posix()
-        if path.is_file() and not is_clutter(name):
-            yield name, path
+def files_under(folder: Path, leave_out: Sequence[Path] = ()) -> Iterator[tuple[str, Path]]:
+    """Each file at any depth, in order, with its name from `folder`. Hidden files and clutter are left out.
+
+    Links are followed, but not in a circle. A dangling link or an unreadable folder is given as it is, so that
+    reading it fails by name.
+    """
+    for path in _walk(folder, [other.resolve() for other in leave_out]):
+        yield path.relative_to(folder).as_posix(), path
+
+
+def _walk(folder: Path, closed: list[Path]) -> Iterator[Path]:
+    try:
+        entries = sorted(folder.iterdir())
+    except OSError:
+        yield folder
+        return
+    closed = [*closed, folder.resolve()]
+    for entry in entries:
+        if is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            if entry.resolve() not in closed:
+                yield from _walk(entry, closed)
+        elif entry.is_file() or not entry.exists():  # Opening a pipe would wait for ever.
+            yield entry
 
 
 def is_clutter(name: str) -> bool:

@@ -1,0 +1,10 @@
+"""The flags that say how to read a dataset's labels. Every command that takes a dataset shares them."""
+
+from typing import Annotated
+
+from typer import Option
+
+Split = Annotated[str | None, Option(help="The part to use, such as val, where the dataset has several.")]
+LabelColumn = Annotated[str | None, Option(help="The heading of the labels' column, or its number from 1.")]
+FirstIndex = Annotated[int | None, Option(min=0, max=1, help="The index of the first class: 0, or 1.")]
+LabelsFrom = Annotated[str | None, Option(help="The file that holds the labels; or `folders`, or `none`.")]
