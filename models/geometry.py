@@ -1,19 +1,31 @@
 """How an image of any shape becomes the square that a classifier takes."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from PIL import Image
-from pydantic import BaseModel, ConfigDict, PositiveInt, model_validator
+from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
+
+Fit = Literal["crop", "squash", "pad"]
+Interpolation = Literal["bicubic", "bilinear", "lanczos", "nearest"]
+Level = Annotated[int, Field(ge=0, le=255)]
+
+BLACK = (0, 0, 0)
 
 
 class Geometry(BaseModel):
-    """The short side goes to `resize` pixels, and the central square of `size` is kept."""
+    """The image is scaled to `resize` pixels, and the central square of `size` is kept.
+
+    `fit` says what is scaled to `resize`: the short side (crop), both sides (squash), or the long side (pad).
+    """
 
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     size: PositiveInt
     resize: PositiveInt
-    interpolation: Literal["bicubic", "bilinear"] = "bicubic"
+    interpolation: Interpolation = "bicubic"
+    # These two are left out of dumps at their defaults, so that a profile without them keeps its fingerprint.
+    fit: Fit = Field("crop", exclude_if=lambda fit: fit == "crop")
+    fill: tuple[Level, Level, Level] = Field(BLACK, exclude_if=lambda fill: fill == BLACK)  # The colour of padding.
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
@@ -23,11 +35,33 @@ class Geometry(BaseModel):
 
 
 def to_square(image: Image.Image, extent: tuple[float, ...], geometry: Geometry) -> Image.Image:
-    """`extent` is the width and height that the picture covers, which a reduced decode can make fractional."""
-    size = (geometry.size, geometry.size)
-    if image.size == size:
+    """Resamples the part of the image that the classifier sees. With `pad`, that is not square until it is `padded`.
+
+    `extent` is the width and height that the picture covers, which a reduced decode can make fractional.
+    """
+    if image.size == (geometry.size, geometry.size):
         return image
     width, height = extent
-    side = min(extent) * geometry.size / geometry.resize
-    box = ((width - side) / 2, (height - side) / 2, (width + side) / 2, (height + side) / 2)
-    return image.resize(size, Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
+    kept_width, columns = _kept(width, extent, geometry)
+    kept_height, rows = _kept(height, extent, geometry)
+    box = ((width - kept_width) / 2, (height - kept_height) / 2, (width + kept_width) / 2, (height + kept_height) / 2)
+    return image.resize((columns, rows), Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
+
+
+def padded(image: Image.Image, geometry: Geometry) -> Image.Image:
+    """Centres an upright RGB image on a square of the fill colour, unless it is that square already."""
+    size = geometry.size
+    if image.size == (size, size):
+        return image
+    square = Image.new("RGB", (size, size), geometry.fill)
+    square.paste(image, ((size - image.width) // 2, (size - image.height) // 2))
+    return square
+
+
+def _kept(side: float, extent: tuple[float, ...], geometry: Geometry) -> tuple[float, int]:
+    """How much of one side of the image is kept, and how many pixels that becomes."""
+    scaled_side = {"crop": min(extent), "squash": side, "pad": max(extent)}[geometry.fit]
+    kept = scaled_side * geometry.size / geometry.resize
+    if kept <= side:
+        return kept, geometry.size
+    return side, max(1, round(geometry.size * side / kept))

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, Valid
 
 from pixrinse.models.errors import SetupError, explain
 from pixrinse.models.geometry import Geometry
-from pixrinse.models.loading.labels import read_labels
+from pixrinse.models.loading.labels import is_imagenet, read_labels
 from pixrinse.models.system.files import file_hash, replacing
 
 BUILT_IN = Path(__file__).parent / "weights"
@@ -20,7 +20,8 @@ DEFAULT_VERSION = "1"
 
 # Safe in a path, a header and a metric's label. A version may be typed as a number.
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$", coerce_numbers_to_str=True)]
-Colour = tuple[Annotated[float, Field(ge=0, le=1)], ...]
+Colour = tuple[Annotated[float, Field(ge=0, le=1)], ...]  # A number for each of the classifier's channels.
+Channels = Literal["rgb", "bgr", "grey"]
 
 
 def _unset(value: object) -> bool:
@@ -51,11 +52,16 @@ class Manifest(Strict):
     format_version: Literal[1]
     name: Identifier = Field(DEFAULT_NAME, exclude_if=lambda name: name == DEFAULT_NAME)
     version: Identifier = Field(DEFAULT_VERSION, exclude_if=lambda version: version == DEFAULT_VERSION)
-    classifier: str  # A timm model's name, or a Hugging Face repository that holds one.
+    classifier: str  # Its name, which answers carry. What that means to the loader depends on its kind.
+    classifier_kind: str = Field("timm", exclude_if=lambda kind: kind == "timm")  # One of loading/kinds.
+    classifier_options: dict[str, JsonValue] = Field(default_factory=dict, exclude_if=_unset)  # For that kind.
+    classifier_code: tuple[str, ...] = Field((), exclude_if=_unset)  # The Python files of a user's own network.
     classifier_weights: str | None = Field(None, exclude_if=_unset)  # In place of the published ones.
     classifier_size: PositiveInt | None = Field(None, exclude_if=_unset)  # It resizes whatever it is given to this.
-    classifier_mean: Colour | None = Field(None, min_length=3, max_length=3, exclude_if=_unset)
-    classifier_std: Colour | None = Field(None, min_length=3, max_length=3, exclude_if=_unset)
+    classifier_channels: Channels = Field("rgb", exclude_if=lambda channels: channels == "rgb")
+    classifier_mean: Colour | None = Field(None, exclude_if=_unset)
+    classifier_std: Colour | None = Field(None, exclude_if=_unset)
+    classifier_probabilities: bool = Field(False, exclude_if=_unset)  # Whether it gives those, and not logits.
     surrogates: dict[str, str] = Field(default_factory=dict, exclude_if=_unset)  # A timm name to its weights.
     labels: str
     input: Geometry
@@ -70,6 +76,11 @@ class Manifest(Strict):
             raise ValueError('purifiers must include "none": {"kind": "none"}, the baseline of evaluations')
         if 0 in (self.classifier_std or ()):
             raise ValueError("classifier_std must be above 0")
+        channels = 1 if self.classifier_channels == "grey" else 3
+        if any(
+            values is not None and len(values) != channels for values in (self.classifier_mean, self.classifier_std)
+        ):
+            raise ValueError(f"classifier_mean and classifier_std need a number for each of {channels} channels")
         return self
 
     def save(self, folder: Path) -> None:
@@ -78,10 +89,13 @@ class Manifest(Strict):
 
 
 class Profile:
-    def __init__(self, source: str | Path = "default") -> None:
-        """`source` is a built-in name or a folder."""
+    def __init__(self, source: str | Path = BUILT_IN / "default") -> None:
+        """`source` is a folder. A string may also be a built-in name, unless a profile of the user's has that name."""
         built_in = {folder.name: folder for folder in BUILT_IN.iterdir()}
-        self.folder = built_in.get(str(source), Path(source).expanduser()).resolve()
+        folder = Path(source).expanduser()
+        if source in built_in and not (folder / MANIFEST).exists():
+            folder = built_in[str(source)]
+        self.folder = folder.resolve()
         try:
             self.manifest = Manifest.model_validate_json((self.folder / MANIFEST).read_text("utf-8-sig"))
             self.names = read_labels(self.folder / self.manifest.labels)
@@ -124,6 +138,11 @@ class Profile:
         return f"{self.manifest.classifier}@{file_hash(self.file(own))[:16]}" if own else self.manifest.classifier
 
     @cached_property
+    def knows_imagenet(self) -> bool:
+        """Whether its classes are ImageNet's, in their usual order, so that published models can be its surrogates."""
+        return is_imagenet(self.names)
+
+    @cached_property
     def classes_hash(self) -> str:
         return hashlib.sha256("\n".join(self.labels).encode()).hexdigest()[:16]
 
@@ -133,5 +152,5 @@ class Profile:
         parts = [json.dumps(self.manifest.model_dump(), sort_keys=True), self.classes_hash]
         parts += [file_hash(path) for name in sorted(self.manifest.purifiers) for path in self.files(name).values()]
         own = [self.manifest.classifier_weights, *(file for _, file in sorted(self.manifest.surrogates.items()))]
-        parts += [file_hash(self.file(name)) for name in own if name]
+        parts += [file_hash(self.file(name)) for name in (*own, *self.manifest.classifier_code) if name]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

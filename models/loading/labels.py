@@ -10,6 +10,7 @@ from charset_normalizer import from_bytes
 from pixrinse.models.errors import SetupError
 
 INDEXED = re.compile(r'"?(\d{1,9})"?\s*[,;\t]\s*"?(.+?)"?\s*')  # A row of a table: an index, then a name.
+IMAGENET = Path(__file__).parents[1] / "weights/default/labels.txt"
 
 
 def to_text(data: bytes) -> str:
@@ -34,6 +35,19 @@ def read_labels(path: Path) -> list[list[str]]:
         if not shown:
             raise SetupError("bad_profile", f"Line {number} of {path} names no class.")
     return names
+
+
+def is_imagenet(names: list[list[str]]) -> bool:
+    """Whether these are ImageNet's classes, in their usual order. Published lists word many names differently."""
+    usual = read_labels(IMAGENET)
+    if len(names) != len(usual):
+        return False
+    shared = sum(bool(_folded(own) & _folded(known)) for own, known in zip(names, usual, strict=True))
+    return shared > len(usual) / 2
+
+
+def _folded(names: list[str]) -> set[str]:
+    return {name.replace("_", " ").casefold() for name in names}
 
 
 def _from_json(text: str, path: Path) -> list[str]:
