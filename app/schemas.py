@@ -1,6 +1,6 @@
 """The shapes of requests and answers. The gateway and the client share them, so they need only pydantic."""
 
-from typing import Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -10,6 +10,9 @@ from pixrinse.models.errors import CallerError, explain
 Model = TypeVar("Model", bound=BaseModel)
 
 STRENGTH = "Multiplies the noise of pix2pix or diffusion. For sd it is img2img's strength, up to 1. Admin only."
+
+ModelName = Annotated[str, Field(description="The profile's `name`.", examples=["pixrinse"])]
+ModelVersion = Annotated[str, Field(description="The profile's `version`.", examples=["1"])]
 
 
 def _absent(value: object) -> bool:
@@ -52,6 +55,8 @@ class Classification(Prediction):
     top_k: list[Prediction]
     purifier: str = Field(examples=["pix2pix"])
     model: str = Field(examples=["resnet50.a1_in1k"])
+    model_name: ModelName = "pixrinse"
+    model_version: ModelVersion = "1"
     timing_ms: Timing
     suspicious: bool | None = Field(None, exclude_if=_absent, description="Only with `detect`.")
     suspicion_score: float | None = Field(None, exclude_if=_absent, description="From 0 to 1. Only with `detect`.")
@@ -65,6 +70,8 @@ class Certificate(Verdict):
     alpha: float = Field(examples=[0.001])
     purifier: str = Field(examples=["diffusion-certify"])
     model: str = Field(examples=["resnet50.a1_in1k"])
+    model_name: ModelName = "pixrinse"
+    model_version: ModelVersion = "1"
     timing_ms: Timing
 
 
@@ -88,6 +95,8 @@ class Batch(BaseModel):
 
 class Status(BaseModel):
     model: str = Field(examples=["resnet50.a1_in1k"])
+    model_name: ModelName = "pixrinse"
+    model_version: ModelVersion = "1"
     profile_fingerprint: str
     default_purifier: str
     purifiers: list[str]

@@ -171,7 +171,7 @@ def test_large_images_are_decoded_one_at_a_time_and_hold_up_no_others():
 @given(st.binary() | st.sampled_from([b"key", b"ke", b"keyy", b"admin", b"KEY"]))
 def test_only_an_exact_token_is_known(token):
     role = {b"key": Role.CALLER, b"admin": Role.ADMIN}.get(token.strip(), Role.STRANGER)
-    assert Access("admin", ["key"]).identify(b"Bearer " + token).role is role
+    assert Access("admin", ["key"]).identify(b"Bearer " + token, "127.0.0.1").role is role
 
 
 @given(st.text())

@@ -108,7 +108,7 @@ def test_uploads_are_neither_kept_nor_logged(request, mode):
 
 def test_a_first_start_contacts_nothing_and_unpickles_nothing(embedded):
     assert top(embedded.http)
-    assert "engines.export" in (embedded.folder / "guard.loaded").read_text()
+    assert "engines.openvino.export" in (embedded.folder / "guard.loaded").read_text()
     log = embedded.folder / "guard"
     assert not log.exists(), log.read_text()
 

@@ -1,20 +1,31 @@
 """What the commands share."""
 
-import re
+import sys
+from urllib.parse import urlsplit
 
+from pixrinse.app.gateway.access import is_loopback
+from pixrinse.models.errors import CallerError
 from pixrinse.workers.runtime.secrets import admin_token
 from pixrinse.workers.runtime.settings import Settings
 
-LOOPBACK = re.compile(r"(https?://)?(localhost|127\.0\.0\.1|\[::1\])(:\d+)?(/.*)?")
-
 
 def token_for(url: str, settings: Settings) -> str | None:
-    """The token that this machine's own service made goes to no other machine."""
-    if settings.admin_token:
-        return settings.admin_token
-    if LOOPBACK.fullmatch(url) and (settings.home / "admin-token").exists():
+    """The token to send to `url` when the user has named none.
+
+    The token stored in the home goes to loopback only. One from the environment also goes to HTTPS.
+    """
+    try:
+        address = urlsplit(url if "://" in url else f"http://{url}")
+    except ValueError as error:
+        raise CallerError("bad_url", f"{url!r} is not an address: {error}") from error
+    is_local = is_loopback(address.hostname or "")
+    if is_local and (settings.home / "admin-token").exists():
         return admin_token(settings)
-    return next(iter(settings.api_keys), None)
+    token = settings.admin_token or next(iter(settings.api_keys), None)
+    if token and not is_local and address.scheme != "https":
+        print("No token is sent to another host over plain HTTP, unless you pass it with --token.", file=sys.stderr)
+        return None
+    return token
 
 
 def printable(text: str) -> str:

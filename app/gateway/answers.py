@@ -4,6 +4,7 @@ import asyncio
 
 import numpy as np
 
+from pixrinse.app.gateway.access import Caller
 from pixrinse.app.gateway.problems import problem_of
 from pixrinse.app.gateway.service import Call, Service
 from pixrinse.app.schemas import Classification, Failure, Options, Prediction
@@ -14,9 +15,11 @@ from pixrinse.models.images import encode_png
 BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
 
-async def classification(service: Service, data: bytes, options: Options, request_id: str) -> Classification:
+async def classification(
+    service: Service, data: bytes, options: Options, caller: Caller, request_id: str
+) -> Classification:
     threshold = threshold_of(service.profile, service.purifier(options)) if options.detect else None
-    call = await Call.decode(service, data, options, request_id)
+    call = await Call.decode(service, data, options, caller, request_id)
     logits = await call.run("classify")
     suspicious = score = None
     if threshold is not None:
@@ -33,6 +36,8 @@ async def classification(service: Service, data: bytes, options: Options, reques
         top_k=top,
         purifier=call.purifier,
         model=service.profile.manifest.classifier,
+        model_name=service.profile.manifest.name,
+        model_version=service.profile.manifest.version,
         timing_ms=call.timing(),
         suspicious=suspicious,
         suspicion_score=score,
@@ -40,7 +45,7 @@ async def classification(service: Service, data: bytes, options: Options, reques
 
 
 async def classifications(
-    service: Service, images: list[bytes], options: Options, request_id: str
+    service: Service, images: list[bytes], options: Options, caller: Caller, request_id: str
 ) -> list[Classification | Failure]:
     """A bad file gets its own error, and spoils no other."""
     window = asyncio.Semaphore(min(BATCH_WINDOW, service.settings.queue_size))
@@ -48,13 +53,13 @@ async def classifications(
     async def one(data: bytes, own_id: str) -> Classification | Failure:
         try:
             async with window:
-                return await classification(service, data, options, own_id)
+                return await classification(service, data, options, caller, own_id)
         except PixrinseError as error:
             return Failure(error=problem_of(error, own_id))
 
     return await asyncio.gather(*(one(data, f"{request_id}-{index}") for index, data in enumerate(images)))
 
 
-async def purified_png(service: Service, data: bytes, options: Options, request_id: str) -> bytes:
-    call = await Call.decode(service, data, options, request_id)
+async def purified_png(service: Service, data: bytes, options: Options, caller: Caller, request_id: str) -> bytes:
+    call = await Call.decode(service, data, options, caller, request_id)
     return await service.in_codec(encode_png, await call.run("purify"))

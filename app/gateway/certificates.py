@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager
 import numpy as np
 from numpy.typing import NDArray
 
+from pixrinse.app.gateway.access import Caller
 from pixrinse.app.gateway.service import Call, Service
 from pixrinse.app.schemas import Certificate, CertifyOptions, Options
 from pixrinse.models.assurance.certificates import find_smoother, voting_sample
@@ -30,14 +31,14 @@ class Certifier:
         self._answered = asyncio.Event()
         self._draws: dict[str, int] = defaultdict(lambda: 1)  # For each purifier's next task.
 
-    async def certificate(self, data: bytes, options: CertifyOptions, request_id: str) -> Certificate:
+    async def certificate(self, data: bytes, options: CertifyOptions, caller: Caller, request_id: str) -> Certificate:
         profile = self.service.profile
         smoother = find_smoother(profile, options.purifier)
         if self._open >= self.places:
             raise queue_full()
         self._open += 1
         try:
-            call = await Call.decode(self.service, data, Options(purifier=smoother.purifier), request_id)
+            call = await Call.decode(self.service, data, Options(purifier=smoother.purifier), caller, request_id)
             votes = await self._votes(call, options.draws)
         finally:
             self._open -= 1
@@ -51,6 +52,8 @@ class Certifier:
             alpha=options.alpha,
             purifier=smoother.purifier,
             model=profile.manifest.classifier,
+            model_name=profile.manifest.name,
+            model_version=profile.manifest.version,
             timing_ms=call.timing(),
         )
 

@@ -2,15 +2,12 @@
 
 import math
 import time
-from contextvars import ContextVar
 
-from pixrinse.app.gateway.access import Identity, Role
+from pixrinse.app.gateway.access import Caller, Role
 from pixrinse.models.errors import ServiceError
 from pixrinse.workers.queue.base import Dispatcher
 
 WINDOW_S = 60
-
-_account: ContextVar[str | None] = ContextVar("account", default=None)
 
 
 class RateLimited(ServiceError):
@@ -26,24 +23,20 @@ class RateLimit:
         self._dispatcher = dispatcher
         self._spent_until: dict[str, float] = {}
 
-    def admit(self, identity: Identity, address: str) -> None:
-        """Names who pays for this request's images. One who is known to be over the limit costs no upload or trip."""
-        if self._limit:
-            _account.set(account := None if identity.role is Role.ADMIN else identity.digest[:32] or address)
-            if account:
-                self._check(account)
+    def admit(self, caller: Caller) -> None:
+        """Refuses a caller who is known to be over the limit. That costs no upload, and no trip to the queue."""
+        left = self._spent_until.get(caller.account, 0) - time.monotonic()
+        if left > 0:
+            raise RateLimited(self._limit, left)
 
-    async def charge(self) -> None:
-        """For one image."""
-        if self._limit and (account := _account.get()):
-            self._check(account)
-            count, left = await self._dispatcher.count(account, WINDOW_S)
-            if count > self._limit:
-                now = time.monotonic()
-                self._spent_until = {name: until for name, until in self._spent_until.items() if until > now}
-                self._spent_until[account] = now + left
-                raise RateLimited(self._limit, left)
-
-    def _check(self, account: str) -> None:
-        if (left := self._spent_until.get(account, 0) - time.monotonic()) > 0:
+    async def charge(self, caller: Caller) -> None:
+        """Counts one image. The admin has no limit."""
+        if not self._limit or caller.role is Role.ADMIN:
+            return
+        self.admit(caller)
+        count, left = await self._dispatcher.count(caller.account, WINDOW_S)
+        if count > self._limit:
+            now = time.monotonic()
+            self._spent_until = {name: until for name, until in self._spent_until.items() if until > now}
+            self._spent_until[caller.account] = now + left
             raise RateLimited(self._limit, left)

@@ -41,10 +41,11 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
         redoc_url=None,
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
+    access = Access(admin_token(settings), settings.api_keys, settings.api_keys_file)
     service = app.state.service = Service(settings, profile, dispatcher)
     for router in routers(service):
         app.include_router(router)
-    app.add_middleware(Gate, Access(admin_token(settings), settings.api_keys), service, app.openapi()["paths"])
+    app.add_middleware(Gate, access, service, app.openapi()["paths"])
     install_handlers(app)
     # The gate checks tokens. This only tells OpenAPI that there is one to send.
     app.openapi()["security"] = [{"bearer": []}, {}]

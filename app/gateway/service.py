@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from numpy.typing import NDArray
 
-from pixrinse.app.gateway.access import Role
+from pixrinse.app.gateway.access import Caller, Role
 from pixrinse.app.gateway.codecs import Codecs
 from pixrinse.app.gateway.metrics import Metrics
 from pixrinse.app.gateway.rate import RateLimit
@@ -28,6 +28,7 @@ class Service:
         self.settings = settings
         self.profile = profile
         self.dispatcher = dispatcher
+        self.model = {"model_name": profile.manifest.name, "model_version": profile.manifest.version}
         self.metrics = Metrics(dispatcher, list(profile.manifest.purifiers))
         self.rate = RateLimit(settings.rate_limit, dispatcher)
         self.codecs = Codecs()
@@ -72,6 +73,7 @@ class Call:
     """A decoded image, and the tasks that are run on it."""
 
     service: Service
+    caller: Caller
     request_id: str
     purifier: str
     sample: Sample
@@ -80,12 +82,12 @@ class Call:
     inference_ms: float = 0
 
     @classmethod
-    async def decode(cls, service: Service, data: bytes, options: Options, request_id: str) -> Self:
-        await service.rate.charge()
+    async def decode(cls, service: Service, data: bytes, options: Options, caller: Caller, request_id: str) -> Self:
+        await service.rate.charge(caller)
         started = time.monotonic()
         sample = await service.codecs.decode(lambda image: service.sample(image, options), data)
         service.metrics.decoded(time.monotonic() - started)
-        return cls(service, request_id, service.purifier(options), sample, started)
+        return cls(service, caller, request_id, service.purifier(options), sample, started)
 
     async def run(
         self, operation: Operation, purifier: str | None = None, sample: Sample | None = None

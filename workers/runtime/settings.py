@@ -1,22 +1,28 @@
 """Every setting, read once from PIXRINSE_* environment variables and passed down."""
 
+import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field, IPvAnyNetwork, NonNegativeInt, PositiveFloat, PositiveInt, ValidationError, field_validator
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from pixrinse.models.errors import SetupError, explain
 from pixrinse.models.profile import Profile
+from pixrinse.workers.runtime.environment import PREFIX, refuse_unknown_variables
 from pixrinse.workers.store.files import Store
 
 CommaSeparated = Annotated[list[str], NoDecode]
+
+ORIGIN = re.compile(r"\*|[a-z][a-z0-9+.-]*://[a-z0-9_.:\[\]-]+")
 
 
 class Settings(BaseSettings):
     """docs/settings.md says what each one means."""
 
-    model_config = SettingsConfigDict(env_prefix="PIXRINSE_", env_ignore_empty=True, frozen=True)
+    model_config = SettingsConfigDict(env_prefix=PREFIX, env_ignore_empty=True, frozen=True, hide_input_in_errors=True)
 
     home: Path = Path("~/.pixrinse")
     profile: str = "default"
@@ -25,10 +31,12 @@ class Settings(BaseSettings):
 
     admin_token: str | None = Field(None, repr=False)
     api_keys: CommaSeparated = Field([], repr=False)
+    api_keys_file: Path | None = None
     secret: str | None = Field(None, repr=False)
     allow_anonymous: bool = False
     allowed_purifiers: CommaSeparated = []
     trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
+    cors_origins: CommaSeparated = []
     rate_limit: PositiveInt | None = None
 
     max_upload_mb: PositiveInt = 128
@@ -49,7 +57,9 @@ class Settings(BaseSettings):
     threads: PositiveInt | None = None
     worker_purifiers: CommaSeparated = []
 
-    @field_validator("api_keys", "allowed_purifiers", "worker_purifiers", "trusted_proxies", mode="before")
+    @field_validator(
+        "api_keys", "allowed_purifiers", "worker_purifiers", "trusted_proxies", "cors_origins", mode="before"
+    )
     @classmethod
     def _split(cls, value: str | list[str]) -> list[str]:
         return value.replace(",", " ").split() if isinstance(value, str) else value
@@ -64,6 +74,30 @@ class Settings(BaseSettings):
     @classmethod
     def _expand(cls, value: Path) -> Path:
         return value.expanduser().resolve()
+
+    @field_validator("redis_url")
+    @classmethod
+    def _check_redis_url(cls, value: str | None) -> str | None:
+        """Refuses a URL whose password would be read as its host or port, which errors then quote."""
+        url = (value or "").strip()
+        if url and not _is_well_formed(url):
+            raise ValueError("PIXRINSE_REDIS_URL is malformed. Percent-encode its password: write / as %2F")
+        return url or None
+
+    @field_validator("cors_origins")
+    @classmethod
+    def _as_browsers_write_them(cls, values: list[str]) -> list[str]:
+        origins = []
+        for value in values:
+            origin = value.lower().removesuffix("/")
+            if not ORIGIN.fullmatch(origin):
+                raise ValueError("an origin is a scheme and a host with no path, such as https://app.example.com, or *")
+            origins.append(origin.removesuffix(":443" if origin.startswith("https:") else ":80"))
+        return origins
+
+    @property
+    def requires_keys(self) -> bool:
+        return bool(self.api_keys or self.api_keys_file)
 
     def require_redis(self) -> str:
         if not self.redis_url:
@@ -94,7 +128,24 @@ class Settings(BaseSettings):
         return self.worker_purifiers or [name for name in purifiers if name in enabled or not purifiers[name].on_demand]
 
 
+# PIXRINSE_TOKEN is the commands' --token.
+VARIABLES = [PREFIX + name.upper() for name in [*Settings.model_fields, "token"]]
+
+
+def _is_well_formed(url: str) -> bool:
+    try:
+        parts = urlsplit(url)
+        _ = parts.port  # It raises unless the port is a number.
+    except ValueError:
+        return False
+    if parts.scheme == "unix" and not parts.netloc:
+        return True
+    return "@" not in parts.path + parts.query + parts.fragment
+
+
 def read_settings() -> Settings:
+    """The settings in the environment, or a SetupError that quotes no value."""
+    refuse_unknown_variables(os.environ, VARIABLES)
     try:
         return Settings()
     except ValidationError as error:

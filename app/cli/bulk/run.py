@@ -15,6 +15,7 @@ from tqdm import tqdm
 from pixrinse.app.cli.bulk.files import File
 from pixrinse.app.cli.bulk.output import Printer, Record, Style
 from pixrinse.app.cli.terminal import token_for
+from pixrinse.app.gateway.access import ADMIN, Caller
 from pixrinse.app.gateway.service import Service
 from pixrinse.models.errors import PixrinseError
 from pixrinse.workers.runtime.settings import Settings, read_settings
@@ -29,7 +30,7 @@ BYTES_IN_FLIGHT = 128 * 2**20
 # Any other error, such as a wrong token, would only repeat for every file.
 ONE_FILES_FAULT = {
     *("unreadable", "empty_image", "corrupt_image", "unsupported_format", "ambiguous_range", "too_many_pixels"),
-    *("upload_too_large", "upload_timeout", "inference_failed", "deadline_exceeded"),
+    *("too_costly", "upload_too_large", "upload_timeout", "inference_failed", "deadline_exceeded"),
 }
 
 
@@ -41,7 +42,7 @@ def fields(file: File, answer: Any) -> Record:
 @dataclass
 class Operation(Generic[Answer]):
     options: Any  # The call's query options.
-    here: Callable[[Service], Callable[[bytes, Any, str], Awaitable[Answer]]]  # What the route calls.
+    here: Callable[[Service], Callable[[bytes, Any, Caller, str], Awaitable[Answer]]]  # What the route calls.
     there: Callable[["AsyncClient"], Callable[..., Awaitable[Answer]]]  # The client's method.
     columns: list[str]  # For the table and the CSV. JSON has the whole record.
     record: Callable[[File, Answer], Record] = fields
@@ -101,7 +102,7 @@ async def _here(
 
     async with local_service(settings, operation.options) as (service, window):
         answer, numbers = operation.here(service), itertools.count()
-        yield lambda data: answer(data, operation.options, f"local-{next(numbers)}"), window
+        yield lambda data: answer(data, operation.options, ADMIN, f"local-{next(numbers)}"), window
 
 
 @asynccontextmanager

@@ -11,9 +11,7 @@ cli = typer.Typer()
 
 Paths = Annotated[list[Path], Argument(readable=False, help="Images, and folders to search at any depth.")]
 Url = Annotated[str | None, Option(help="Call this service, such as http://localhost:8000. By default, run here.")]
-Token = Annotated[
-    str | None, Option(envvar="PIXRINSE_TOKEN", help="An API key for --url. By default, PIXRINSE_ADMIN_TOKEN.")
-]
+Token = Annotated[str | None, Option(envvar="PIXRINSE_TOKEN", help="An API key or the admin token, for --url.")]
 Purifier = Annotated[str | None, Option(help="One of the profile's purifiers. 'none' is the undefended classifier.")]
 Seed = Annotated[int | None, Option(help="Replaces the secret noise seed.")]
 Strength = Annotated[float | None, Option(help="Replaces the purifier's own strength.")]

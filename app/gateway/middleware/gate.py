@@ -55,13 +55,13 @@ class Gate:
                 message["headers"] = [*message.get("headers", ()), (b"x-request-id", state["request_id"].encode())]
             await send(message)
 
-        identity = self._access.identify(headers.get(b"authorization", b""))
-        state["role"] = identity.role
+        caller = self._access.identify(headers.get(b"authorization", b""), _address(scope))
+        state["caller"], state["role"] = caller, caller.role
         try:
-            self._access.admit(scope["path"], identity.role)
+            self._access.admit(scope["path"], caller.role)
             if scope["method"] == "POST":
                 if carries_images(scope):
-                    self._service.rate.admit(identity, _address(scope))
+                    self._service.rate.admit(caller)
                 await self._intake(scope, receive, send_with_id, int(headers.get(b"content-length", 0)))
             else:  # Probes are never shed.
                 await self._app(scope, receive, send_with_id)
@@ -70,7 +70,7 @@ class Gate:
                 log.exception("The gateway failed", extra=fields(request_id=state["request_id"]))
             if not status:
                 await problem_response(error, scope)(scope, receive, send_with_id)
-        self._record(scope, identity.name, status or CALLER_LEFT, time.perf_counter() - started)
+        self._record(scope, caller.name, status or CALLER_LEFT, time.perf_counter() - started)
 
     def _record(self, scope: Scope, caller: str, status: int, seconds: float) -> None:
         """Only the route's own pattern is kept. A path or a query is the caller's text, and may hold anything."""
@@ -88,6 +88,7 @@ class Gate:
                 ms=round(seconds * 1000, 2),
                 caller=caller,
                 client=_address(scope),
+                **self._service.model,
             )
             requests.info("request", extra=about)
 

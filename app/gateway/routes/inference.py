@@ -30,13 +30,13 @@ def inference_routes(service: Service) -> APIRouter:
     async def classify(request: Request, options: QueryOptions) -> Classification:
         """Purify an image, then classify it. Send it as the multipart field `file`, or as the raw body."""
         [data] = await uploaded(request, options, 1)
-        return await classification(service, data, options, request.state.request_id)
+        return await classification(service, data, options, request.state.caller, request.state.request_id)
 
     @router.post("/classify/batch", openapi_extra=documented_body(several=True))
     async def classify_batch(request: Request, options: QueryOptions) -> Batch:
         """Classify several `file` parts. A bad file gets its own error, and spoils no other."""
         images = await uploaded(request, options, service.settings.max_batch_files)
-        results = await classifications(service, images, options, request.state.request_id)
+        results = await classifications(service, images, options, request.state.caller, request.state.request_id)
         return Batch(request_id=request.state.request_id, results=results)
 
     png = {"description": "The purified image.", "content": {"image/png": {}}}
@@ -45,7 +45,10 @@ def inference_routes(service: Service) -> APIRouter:
     async def purify(request: Request, options: QueryOptions) -> Response:
         """The purified central square, at the size that the classifier sees, and the right way round."""
         [data] = await uploaded(request, options, 1)
-        return Response(await purified_png(service, data, options, request.state.request_id), media_type="image/png")
+        return Response(
+            await purified_png(service, data, options, request.state.caller, request.state.request_id),
+            media_type="image/png",
+        )
 
     @router.post("/certify", openapi_extra=documented_body())
     async def certify(request: Request, options: Annotated[CertifyOptions, Query()]) -> Certificate:
@@ -60,6 +63,6 @@ def inference_routes(service: Service) -> APIRouter:
                 raise CallerError("invalid_request", f"samples: this service allows at most {most}.")
             options.samples = most
         [data] = await read_images(request, 1)
-        return await certifier.certificate(data, options, request.state.request_id)
+        return await certifier.certificate(data, options, request.state.caller, request.state.request_id)
 
     return router

@@ -68,7 +68,9 @@ def kserve_routes(service: Service) -> APIRouter:
         wanted = {output.name: bool(output.parameter("binary_data", binary)) for output in inference.outputs or []}
         if wanted.keys() - offered.keys() or any(o.parameter("classification") for o in inference.outputs or []):
             raise CallerError("invalid_request", f"The outputs are {', '.join(offered)}, with no class count.")
-        answers = _all_or_none(await classifications(service, images, options, request.state.request_id))
+        answers = _all_or_none(
+            await classifications(service, images, options, request.state.caller, request.state.request_id)
+        )
         return write_answer(
             {"model_name": MODEL, "model_version": VERSION, "id": inference.id or request.state.request_id},
             [

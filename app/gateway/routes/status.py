@@ -44,6 +44,8 @@ def status_routes(service: Service) -> APIRouter:
         manifest = service.profile.manifest
         return Status(
             model=manifest.classifier,
+            model_name=manifest.name,
+            model_version=manifest.version,
             profile_fingerprint=service.profile.fingerprint,
             default_purifier=manifest.default_purifier,
             purifiers=list(manifest.purifiers),
