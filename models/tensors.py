@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 
 from pixrinse.models.images import Pixels
-from pixrinse.models.system.hardware import cores
+from pixrinse.models.system.hardware import cores, cpu_features
 
 
 def limit_threads(threads: int | None = None) -> None:
@@ -17,12 +17,23 @@ def best_device(threads: int | None = None) -> torch.device:
     return torch.device("cuda" if torch.cuda.is_available() else "cpu")
 
 
+def has_failed(device: torch.device) -> bool:
+    """Whether a fault in a kernel has spoiled the GPU for this process, so that every later call fails too."""
+    if device.type != "cuda":
+        return False
+    try:
+        torch.cuda.current_stream(device).synchronize()
+    except RuntimeError:
+        return True
+    return False
+
+
 def gradient_dtype(device: torch.device) -> torch.dtype:
     """bfloat16 where the hardware has it. Emulated, it is slower than float32."""
     if device.type == "cuda":
         native = torch.cuda.is_bf16_supported(including_emulation=False)
     else:
-        native = torch.cpu._is_avx512_bf16_supported()
+        native = "bf16" in cpu_features()
     return torch.bfloat16 if native else torch.float32
 
 

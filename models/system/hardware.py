@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 import joblib
-from numpy._core._multiarray_umath import __cpu_features__
+from numpy._core._multiarray_umath import __cpu_features__  # type: ignore[import-not-found]
 
 # What is left of the features when oneDNN, and so OpenVINO, is capped at an instruction set. Later sets have them all.
 FEATURES_UNDER_CAP = {

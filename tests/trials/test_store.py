@@ -66,25 +66,23 @@ def test_the_disk_fills(cluster, small_disk, report):
             ballast.write(bytes(2**22))
         assert full.value.errno == errno.ENOSPC
 
-    def files():
-        return {file for file in small_disk.rglob("*") if file.is_file()}
-
-    http, path = cluster.http, cluster.submit(50)
+    http, path = cluster.http, cluster.submit(20)
     job = cluster.job(path, lambda job: job["progress"])
     fill()
-    failed = cluster.job(path)
-    assert (failed["status"], "disk is full" in failed["error"]) == ("failed", True)
+    waiting = cluster.job(path, lambda job: job["warnings"])
+    assert (waiting["status"], "disk is full" in waiting["warnings"][0]) == ("running", True)
     problem(http.get(f"{path}/report"), 409, "not_finished")
-    eventually(lambda: not any(small_disk.glob("pending/*")) and not any(small_disk.glob("*/*/attempts/*")))
+    kept = {file: file.stat().st_mtime_ns for file in small_disk.glob("*/*/shards/[0-9]*")}
     fill()
-    before, datasets = files(), http.get("/admin/datasets").json()
+    listed = [http.get(f"/admin/{kind}").json() for kind in ("datasets", "evaluations")]
     problem(http.post("/admin/datasets", files={"file": DATASET}), 507, "store_full")
     problem(http.post("/admin/evaluations", json=job["spec"]), 507, "store_full")
-    assert (files(), http.get("/admin/datasets").json()) == (before, datasets)
-    assert not [file for file in before if file.name.startswith(".")], "no draft is left"
+    assert [len(list(small_disk.glob(f"{kind}/*"))) for kind in ("datasets", "evaluations")] == list(map(len, listed))
     (small_disk / "ballast").unlink()
-    whole(cluster, cluster.submit())
-    report(f"the job failed with {failed['error']!r}; uploads got 507; the next job finished")
+    whole(cluster, path)
+    assert kept and kept == {file: file.stat().st_mtime_ns for file in kept}
+    assert not list(small_disk.rglob(".*")), "no draft is left"
+    report(f"uploads got 507; the job waited with its {len(kept)} shards, and finished once there was room")
 
 
 def start_s3(cluster, folder):

@@ -1,26 +1,28 @@
 """Embedded mode's job worker: a child process that lives only while there is work, then gives its memory back."""
 
 import logging
-import os
 import subprocess
-import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from pixrinse.models.errors import PixrinseError
+from pixrinse.models.system.children import child_command
+from pixrinse.workers.jobs.bell import open_evaluations
 from pixrinse.workers.jobs.priority import yield_to_serving
 from pixrinse.workers.runtime.lifecycle import on_stop_signal, repeating
 from pixrinse.workers.runtime.logs import configure_logging
 from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import read_settings
-from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.store.evaluations import Evaluations, Job
 from pixrinse.workers.store.files import StoreFull, StoreUnavailable
 
 log = logging.getLogger(__name__)
 
 RETRY_S = 5  # After a failure, so that a lasting one does not keep a core busy with restarts.
+STOP_S = 5  # How long the child gets to give up its shard.
+TURN_S = 1  # How long a job runs before the next, so that a small job need not wait for a large one.
 
 
 @contextmanager
@@ -31,11 +33,12 @@ def supervising(evaluations: Evaluations) -> Iterator[None]:
 
     def supervise() -> None:
         nonlocal child, not_before
-        if child and (status := child.poll()) is not None:
-            child, not_before = None, time.monotonic() + (RETRY_S if status else 0)
+        if child and child.poll() is not None:
+            not_before = time.monotonic() + (RETRY_S if child.returncode else 0)
+            child = None
         try:
-            if not child and time.monotonic() >= not_before and evaluations.pending():
-                child = subprocess.Popen([sys.executable, "-P", "-m", __name__, str(os.getpid())])
+            if not child and time.monotonic() >= not_before and evaluations.runnable():
+                child = subprocess.Popen(child_command(__name__))
         except Exception as error:
             log.error("Could not start the evaluations: %s", error, exc_info=not isinstance(error, PixrinseError))
             not_before = time.monotonic() + RETRY_S
@@ -46,9 +49,11 @@ def supervising(evaluations: Evaluations) -> Iterator[None]:
     finally:
         if child:
             child.terminate()
+            with suppress(subprocess.TimeoutExpired):  # It ends with this process in any case.
+                child.wait(STOP_S)
 
 
-def main(parent: int) -> None:
+def main() -> None:
     settings = read_settings()
     configure_logging(settings.log_format, settings.log_requests)
     yield_to_serving()
@@ -56,17 +61,26 @@ def main(parent: int) -> None:
 
     stop = threading.Event()
     on_stop_signal(stop.set)
-    evaluations, secret = Evaluations(settings.store()), noise_secret(settings)
-    runner = Runner(settings, evaluations, lambda: stop.is_set() or os.getppid() != parent)
-    while not runner.stopping():
-        try:
-            if not (jobs := evaluations.pending()):
+    evaluations = open_evaluations(settings, settings.load_profile())
+    runner, secret = Runner(settings, evaluations, stop.is_set), noise_secret(settings)
+
+    def take_turn(job: Job) -> None:
+        until = time.monotonic() + TURN_S
+        for shard in job.missing():
+            runner.run(job, shard, secret)
+            if stop.is_set() or time.monotonic() > until:
                 return
-            for job in jobs:  # In turn, so that a small job need not wait for a large one.
-                runner.run(job, job.missing()[0], secret)
+
+    while not stop.is_set():
+        try:
+            jobs = evaluations.runnable()
+            if not jobs:
+                return
+            for job in jobs:
+                take_turn(job)
         except (StoreFull, StoreUnavailable):  # The store has logged it.
             stop.wait(RETRY_S)
 
 
 if __name__ == "__main__":
-    main(int(sys.argv[1]))
+    main()

@@ -8,28 +8,29 @@ import logging
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
 import rq
 from redis import Redis, RedisError
 from rq.serializers import JSONSerializer
 
+from pixrinse.models.engines import choose_engine
 from pixrinse.models.engines.base import DeviceError
 from pixrinse.models.errors import CallerError
+from pixrinse.workers.jobs.bell import open_evaluations
 from pixrinse.workers.jobs.runner import Runner
 from pixrinse.workers.queue.redis.wire import SECRET_KEY
 from pixrinse.workers.runtime.lifecycle import Pulse, on_stop_signal, repeating
 from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import Settings
-from pixrinse.workers.store.evaluations import Evaluations
 from pixrinse.workers.store.files import StoreFull, StoreUnavailable
 
 log = logging.getLogger(__name__)
 
-QUEUE = "pixrinse-evaluations"
 REFILL = 16  # Few, so that a new evaluation soon gets its turn.
 LEASE_S = 10
+IDLE_S = 0.5
 RETRY_S = 2
 OUTAGES = (RedisError, StoreFull, StoreUnavailable)
 
@@ -39,8 +40,10 @@ class JobWorker:
         self.settings = settings
         self.stop = threading.Event()
         self._redis: Any = Redis.from_url(settings.require_redis())
-        self._queue = rq.Queue(QUEUE, self._redis, serializer=JSONSerializer)
-        self._evaluations = Evaluations(settings.store())
+        profile = settings.load_profile()
+        choose_engine(settings.engine, settings.precision, profile)  # Stops now if it is unfit, before any job fails.
+        self._queue = rq.Queue(f"pixrinse-evaluations-{profile.fingerprint}", self._redis, serializer=JSONSerializer)
+        self._evaluations = open_evaluations(settings, profile)
         self._runner = Runner(settings, self._evaluations, self._stopping)
         self._pulse = Pulse(settings.pulse_file)
         self._fatal: DeviceError | None = None
@@ -53,7 +56,7 @@ class JobWorker:
                 if self._queue.count or self._refill():
                     self._rq_worker().work(burst=True, logging_level="WARNING")
                 else:
-                    self.stop.wait(0.5)
+                    self.stop.wait(IDLE_S)
         if self._fatal:
             raise self._fatal
 
@@ -74,9 +77,10 @@ class JobWorker:
             self.stop.set()
 
     def _refill(self) -> bool:
-        jobs = self._evaluations.pending()
-        in_turn = chain.from_iterable(zip_longest(*([(job.id, shard) for shard in job.missing()] for job in jobs)))
-        free = (work for work in in_turn if work and not self._redis.exists(_lease(*work)))
+        """Queues the next few shards that no worker holds, from each job in turn. Returns whether there were any."""
+        by_job = [zip(repeat(job.id), job.missing()) for job in self._evaluations.runnable()]
+        in_turn = filter(None, chain.from_iterable(zip_longest(*by_job)))
+        free = (work for work in in_turn if not self._redis.exists(_lease(*work)))
         entries = [
             rq.Queue.prepare_data("shard", work, timeout=-1, result_ttl=0, failure_ttl=60)
             for work in islice(free, REFILL)
@@ -133,7 +137,7 @@ class JobWorker:
 
             unsubscribe = subscribe
 
-        return Worker([QUEUE], connection=self._redis, serializer=JSONSerializer, job_class=Shard)
+        return Worker([self._queue], connection=self._redis, serializer=JSONSerializer, job_class=Shard)
 
 
 def _lease(evaluation_id: str, shard: int) -> str:

@@ -2,30 +2,37 @@
 
 import logging
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property, lru_cache
 
 from pixrinse.models.engines.base import DeviceError, Engine
 from pixrinse.models.errors import PixrinseError, SetupError
 from pixrinse.models.evaluation.attacker import Attacker
 from pixrinse.models.evaluation.harness import Harness
-from pixrinse.models.evaluation.records import Summary
+from pixrinse.models.evaluation.records import ShardResult
 from pixrinse.models.evaluation.report.page import render
 from pixrinse.models.evaluation.report.reporter import Reporter
 from pixrinse.models.evaluation.report.tables import results_csv
 from pixrinse.models.images import Pixels
+from pixrinse.models.tensors import has_failed
 from pixrinse.workers.inference import warm_engine
 from pixrinse.workers.runtime.settings import Settings
-from pixrinse.workers.store.evaluations import Evaluations, Job, deployment_check
-from pixrinse.workers.store.files import StoreUnavailable
+from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.store.files import StoreFull, StoreUnavailable
+from pixrinse.workers.store.job import Job, deployment_check
 
 log = logging.getLogger(__name__)
 
-MAX_ATTEMPTS = 5
+MANY_SHARDS = 500
 
 
 class Interrupted(Exception):
     """The job has ended, or this worker is stopping. Neither is the shard's fault."""
+
+
+class ShardsDiscarded(Exception):
+    """Damaged shards must run again before the report can be written."""
 
 
 class Runner:
@@ -36,34 +43,58 @@ class Runner:
         self.profile = settings.load_profile()
         self._attacker = Attacker(self.profile, settings.threads)
         self._harness = lru_cache(maxsize=4)(self._join)
+        # The last shard's outcome until it is stored, so that waiting for the store does not compute it again.
+        self._unsaved: dict[tuple[str, int], tuple[ShardResult, Pixels]] = {}
+        self._next_count: dict[str, float] = {}
 
     def run(self, job: Job, shard: int, secret: str) -> None:
-        """Safe to repeat. A failure ends the job with its reason."""
+        """Runs one shard. It is safe to repeat. A failure that is the job's own ends the job, with its reason."""
         if not job.active or job.has(f"shards/{shard}"):
             return
-        attempts = f"attempts/{shard}"  # A byte for each. Only a worker that dies leaves it behind.
         try:
-            earlier = job.read(attempts) if job.has(attempts) else b""
-            if len(earlier) >= MAX_ATTEMPTS:
-                raise SetupError("job_failed", f"{MAX_ATTEMPTS} workers died on one shard. They may be out of memory.")
-            job.write(attempts, earlier + b".")
-            harness = self._harness(job.id, secret)
-            if shard < job.plan.shards:
-                outcome = harness.run(shard)
-                if job.active:  # Or a job that was just deleted would get files again.
-                    job.save_shard(shard, *outcome)
-            else:
-                self._finish(job, harness)
-        except Interrupted:
+            with job.attempt(shard, counted=(DeviceError, ShardsDiscarded)), self._watching_gpu():
+                self._run(job, shard, self._harness(job.id, secret))
+        except (Interrupted, ShardsDiscarded):
             pass
-        except (StoreUnavailable, DeviceError):  # Not the job's fault. It resumes once the store or a worker is back.
+        except StoreFull:
+            job.note_full_disk()
+            raise
+        except (StoreUnavailable, DeviceError):  # The job resumes once the store or a worker is back.
             raise
         except Exception as error:
             expected = isinstance(error, PixrinseError)
             log.error("Evaluation %s failed: %s", job.id, error, exc_info=not expected)
-            job.end("error", (str(error) if expected else f"{type(error).__name__}: {error}").encode(errors="replace"))
-        finally:
-            job.remove(attempts)
+            reason = str(error) if expected else f"{type(error).__name__}: {error}"
+            job.end("error", reason.encode(errors="replace"))
+
+    def _run(self, job: Job, shard: int, harness: Harness) -> None:
+        if shard == job.plan.shards:
+            self._finish(job, harness)
+            return
+        if (job.id, shard) not in self._unsaved:
+            self._unsaved = {(job.id, shard): harness.run(shard)}
+        if job.active:  # Or a job that was just deleted would get files again.
+            job.save_shard(shard, *self._unsaved[job.id, shard])
+            self._count(job)
+        self._unsaved = {}
+
+    def _count(self, job: Job) -> None:
+        """Updates the job's progress. Counting lists every shard, so a large job does it less often."""
+        started = time.monotonic()
+        if started >= self._next_count.get(job.id, 0):
+            job.save_progress()
+            seconds = time.monotonic() - started
+            self._next_count = {job.id: started + 20 * seconds} if job.plan.shards > MANY_SHARDS else {}
+
+    @contextmanager
+    def _watching_gpu(self) -> Iterator[None]:
+        """An attack that spoils the GPU must end this worker, or every later job on it would fail."""
+        try:
+            yield
+        except RuntimeError as error:
+            if has_failed(self._attacker.device):
+                raise DeviceError("inference_failed", "The worker's GPU has failed.") from error
+            raise
 
     @cached_property
     def _engine(self) -> Engine:
@@ -92,14 +123,19 @@ class Runner:
                 checked = time.monotonic()
 
         harness = Harness(job.plan, items, read, self._attacker, self._engine, secret, tick)
-        job.reset_pace()
+        if job.active:  # It may have been deleted while the models loaded.
+            job.reset_pace()
         return harness
 
     def _finish(self, job: Job, harness: Harness) -> None:
+        if damaged := job.discard_damaged_shards(harness.tick):
+            log.warning("Evaluation %s has damaged shards, which will run again: %s", job.id, damaged[:20])
+            raise ShardsDiscarded
         reporter = Reporter(harness, job.result, job.attacked)
         report = reporter.report(job.id, job.record.created)
-        job.write("report.json", report.model_dump_json().encode())
-        job.write("report.csv", results_csv(report))
-        job.write("report.html", render(report, reporter.gallery(), self.profile.labels).encode())
-        job.end("summary.json", report.model_dump_json(include=set(Summary.model_fields)).encode())
+        renderings = {
+            "report.csv": results_csv(report),
+            "report.html": render(report, reporter.gallery(), self.profile.labels).encode(),
+        }
+        job.finish(report, renderings)
         log.info("Evaluation %s is finished", job.id)

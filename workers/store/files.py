@@ -7,13 +7,13 @@ import os
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import IO
 
 from fsspec.core import url_to_fs
 from fsspec.implementations.local import LocalFileSystem
 
-from pixrinse.models.errors import ServiceError, SetupError
+from pixrinse.models.errors import CallerError, ServiceError, SetupError
 from pixrinse.models.system.files import replacing
 
 log = logging.getLogger(__name__)
@@ -30,6 +30,13 @@ class StoreUnavailable(ServiceError):
     def __init__(self, cause: Exception) -> None:
         name = type(cause).__name__
         super().__init__("store_unavailable", f"The store cannot be used ({name}). The log says more. Try again.")
+
+
+class Damaged(CallerError):
+    """A stored file is not as it was written. Asking again cannot help, and only its own dataset or job is affected."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__("damaged", message)
 
 
 def is_full(error: Exception) -> bool:
@@ -55,6 +62,7 @@ class Store:
             self._fs, self._root = url_to_fs(url, use_listings_cache=False)
         except (ImportError, ValueError) as error:
             raise SetupError("bad_setting", f"PIXRINSE_STORE_URL cannot be used: {error}") from error
+        self.is_local = isinstance(self._fs, LocalFileSystem)
 
     def read(self, name: str, start: int | None = None, end: int | None = None) -> bytes:
         with _named_failures(FileNotFoundError):
@@ -62,8 +70,14 @@ class Store:
         return data
 
     def write(self, name: str, content: bytes | IO[bytes]) -> None:
-        with _named_failures(), self._writing(f"{self._root}/{name}") as file:
-            shutil.copyfileobj(io.BytesIO(content) if isinstance(content, bytes) else content, file)
+        path = f"{self._root}/{name}"
+        with _named_failures():
+            if self.is_local:
+                _write_file(Path(path), io.BytesIO(content) if isinstance(content, bytes) else content)
+            elif isinstance(content, bytes):
+                self._fs.pipe_file(path, content)
+            else:
+                self._upload(path, content)
 
     def exists(self, name: str) -> bool:
         with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
@@ -74,11 +88,18 @@ class Store:
         paths = []
         with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
             paths = self._fs.ls(f"{self._root}/{folder}", detail=False)
-        return sorted(name for path in paths if not (name := path.rstrip("/").rpartition("/")[2]).startswith("."))
+        names = [PurePosixPath(path).name for path in paths]
+        return sorted(name for name in names if not name.startswith("."))
 
     def remove(self, name: str) -> None:
+        """Removes a file or a folder, if it is there."""
+        path = f"{self._root}/{name}"
         with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
-            self._fs.rm(f"{self._root}/{name}", recursive=True)
+            self._fs.rm(path, recursive=True)
+            if not self.is_local:
+                # S3 answers a bulk delete with 200 even if it refuses every key. A single delete reports the refusal.
+                for left in self._fs.find(path):
+                    self._fs.rm_file(left)
 
     @contextmanager
     def all_or_none(self, *names: str) -> Iterator[None]:
@@ -90,13 +111,20 @@ class Store:
                 self.remove(name)
             raise
 
-    @contextmanager
-    def _writing(self, path: str) -> Iterator[IO[bytes]]:
-        if isinstance(self._fs, LocalFileSystem):
-            with replacing(Path(path)) as draft, draft.open("wb") as file:
-                yield file
-                file.flush()
-                os.fsync(file.fileno())  # Or a power cut could leave the name without the contents.
-        else:  # An object appears only once its upload is complete.
-            with self._fs.open(path, "wb") as file:
-                yield file
+    def _upload(self, path: str, content: IO[bytes]) -> None:
+        """Commits only once all is sent. By default, fsspec commits whatever it has when an error closes the file."""
+        upload = self._fs.open(path, "wb", autocommit=False)
+        try:
+            with upload:
+                shutil.copyfileobj(content, upload)
+            upload.commit()
+        except BaseException:
+            upload.discard()
+            raise
+
+
+def _write_file(path: Path, content: IO[bytes]) -> None:
+    with replacing(path) as draft, draft.open("wb") as file:
+        shutil.copyfileobj(content, file)
+        file.flush()
+        os.fsync(file.fileno())  # Or a power cut could leave the name without the contents.

@@ -2,6 +2,7 @@
 
 import re
 import secrets
+from contextlib import suppress
 from datetime import UTC, datetime
 
 from pixrinse.models.errors import CallerError
@@ -16,11 +17,21 @@ def now() -> str:
     return datetime.now(UTC).isoformat(timespec="seconds")
 
 
+def time_of(identifier: str) -> str:
+    """When an id was made, as `now` writes it. A name that `new_id` did not make counts as made now."""
+    try:
+        return datetime.strptime(identifier[:15], "%Y%m%d-%H%M%S").replace(tzinfo=UTC).isoformat()
+    except ValueError:
+        return now()
+
+
+def is_id(text: str) -> bool:
+    return bool(re.fullmatch(r"[0-9a-f-]{1,40}", text))
+
+
 def read_record(store: Store, kind: str, identifier: str) -> bytes:
     """The file that makes a dataset or an evaluation exist."""
-    if re.fullmatch(r"[0-9a-f-]{1,40}", identifier):
-        try:
+    if is_id(identifier):
+        with suppress(FileNotFoundError):
             return store.read(f"{kind}s/{identifier}/{kind}.json")
-        except FileNotFoundError:
-            pass
     raise CallerError("not_found", f"There is no {kind} with that id.")
