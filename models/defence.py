@@ -1,8 +1,10 @@
 """A purifier in front of a classifier, as one differentiable module."""
 
+import torch
 from torch import Tensor, nn
 
 from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.looks import combine, is_unsure
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
@@ -19,7 +21,23 @@ class Defence(nn.Module):
 
     def forward(self, images: Tensor, noise: Tensor | None = None) -> Tensor:
         noise = self.purifier.fresh_noise(images) if noise is None else noise
-        logits: Tensor = self.classifier(self.purifier(images, noise))
+        first_look, margin = self.purifier.first_look(), self.purifier.margin
+        if first_look is None or margin is None:
+            return self.look(self.purifier, images, noise)
+        first = self.look(first_look, images, first_look.own_noise(noise))
+        unsure = is_unsure(torch, first, margin)
+        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # A graph cannot skip images.
+            both = combine(first, self.look(self.purifier, images, noise))
+            return torch.where(unsure[:, None], both, first)
+        if not unsure.any():
+            return first
+        full = self.look(self.purifier, images[unsure], noise[unsure])
+        return first.index_put((unsure,), combine(first[unsure], full))
+
+    def look(self, look: Purifier, images: Tensor, noise: Tensor | None = None) -> Tensor:
+        """The logits from one of `purifier.looks()` alone."""
+        noise = look.fresh_noise(images) if noise is None else noise
+        logits: Tensor = self.classifier(look(images, noise))
         return logits
 
 

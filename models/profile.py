@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field, JsonValue, PositiveInt, Valid
 from pixrinse.models.errors import SetupError, explain
 from pixrinse.models.geometry import Geometry
 from pixrinse.models.loading.labels import is_imagenet, read_labels
+from pixrinse.models.migrations import migrate
 from pixrinse.models.system.files import file_hash, replacing
 
 BUILT_IN = Path(__file__).parent / "weights"
@@ -49,7 +50,7 @@ class PurifierSpec(Strict):
 class Manifest(Strict):
     """The contents of profile.json. File names are relative to its folder."""
 
-    format_version: Literal[1]
+    format_version: Literal[2]
     name: Identifier = Field(DEFAULT_NAME, exclude_if=lambda name: name == DEFAULT_NAME)
     version: Identifier = Field(DEFAULT_VERSION, exclude_if=lambda version: version == DEFAULT_VERSION)
     classifier: str  # Its name, which answers carry. What that means to the loader depends on its kind.
@@ -67,11 +68,20 @@ class Manifest(Strict):
     input: Geometry
     purifiers: dict[str, PurifierSpec]
     default_purifier: str
+    certifier: str | None = None  # The purifier behind /certify. By default, the first of the kind `diffusion`.
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        return migrate("profile", stored)
 
     @model_validator(mode="after")
     def _default_exists(self) -> Self:
         if self.default_purifier not in self.purifiers:
             raise ValueError(f"default_purifier {self.default_purifier!r} is not among the purifiers")
+        certifier = self.purifiers.get(self.certifier or "")
+        if self.certifier and not (certifier and certifier.kind == "diffusion"):
+            raise ValueError(f"certifier {self.certifier!r} is not among the purifiers of the kind diffusion")
         if self.purifiers.get("none") != PurifierSpec(kind="none"):
             raise ValueError('purifiers must include "none": {"kind": "none"}, the baseline of evaluations')
         if 0 in (self.classifier_std or ()):

@@ -37,13 +37,15 @@ def profile(tmp_path_factory):
     manifest = json.loads((folder / "profile.json").read_text())
     kept = {name: manifest["purifiers"][name] for name in ("none", "pix2pix", "jpeg", "wiener")}
     random = {"kind": "diffusion", "weights": "random.safetensors", "settings": {"sigma": 0.1, "width": 16}}
-    (folder / "profile.json").write_text(json.dumps(manifest | {"purifiers": kept | {"diffusion": random}}))
+    (folder / "profile.json").write_text(
+        json.dumps(manifest | {"purifiers": kept | {"diffusion": random}, "certifier": None})
+    )
     return Profile(folder)
 
 
 @pytest.fixture(scope="module")
 def samples():
-    return [Sample(pixels, 3**150 * index) for index, pixels in enumerate(calibration_pixels(224))]
+    return [Sample(pixels, 3**150 * index) for index, pixels in enumerate([*calibration_pixels(224)] * 2)]
 
 
 @pytest.fixture(scope="module")

@@ -22,6 +22,7 @@ from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.networks.wiener import OPPONENT, WienerFilter
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
+from pixrinse.models.system.hardware import cpu_features
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images, to_pixels
 
 from pictures import save
@@ -97,6 +98,8 @@ def test_folding_and_equalising_leave_the_function_unchanged(profile, samples):
     [("torch", "auto", 0.01), ("openvino", "fp32", 0.01), ("openvino", "bf16", 0.2), ("openvino", "auto", 0.5)],
 )
 def test_each_engine_agrees_with_the_module(profile, engines, samples, expected, engine, precision, tolerance):
+    if precision == "bf16" and "bf16" not in cpu_features():
+        pytest.skip("This processor has no bf16.")
     logits = load_engine(profile, engines, engine, precision).classify("pix2pix", samples)
     assert np.abs(logits - expected).mean() < tolerance
     assert (logits.argmax(1) == expected.argmax(1)).all()

@@ -14,21 +14,27 @@ from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.eager import EagerEngine
 from pixrinse.models.engines.openvino import engine as openvino_engine
 from pixrinse.models.engines.openvino import quantise
-from pixrinse.models.engines.openvino.calibration import calibration_pixels
 from pixrinse.models.engines.openvino.export import Exporter
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.errors import SetupError
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.images import decode
 from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.diffusion import Diffusion
+from pixrinse.models.system import hardware
 from pixrinse.models.system.hardware import cpu_precision
 
+from pictures import save
+
 SIZE = 28
+LOOKS = {"size": 32, "luma_noise": 0.05, "chroma_noise": 0.05, "mirror": True, "width": 0}
 PURIFIERS = {
     "none": {"kind": "none"},
     "weak": {"kind": "diffusion", "weights": "denoiser", "settings": {"sigma": 0.25, "width": 8}},
     "strong": {"kind": "diffusion", "weights": "denoiser", "settings": {"sigma": 0.5, "width": 8}},
     "twice": {"kind": "diffusion", "weights": "denoiser", "settings": {"sigma": 0.25, "width": 8, "steps": 2}},
+    "unsure": {"kind": "pix2pix", "settings": LOOKS | {"first_look": {"size": 24, "margin": 100}}},
     "jpeg": {"kind": "jpeg", "settings": {"quality": 50}},
     "absent": {"kind": "sd", "settings": {"checkpoint": "."}},
 }
@@ -80,11 +86,13 @@ def reference(profile):
 
 @pytest.fixture(scope="module")
 def samples():
-    return [Sample(np.rot90(pixels).copy(), seed) for seed, pixels in enumerate(calibration_pixels(SIZE)[:4])]
+    """Smooth random pictures, which share nothing with the photos that calibrate the export."""
+    coarse = np.random.default_rng(0).integers(40, 216, (4, 5, 5, 3), np.uint8)
+    return [Sample(decode(save(pixels), Geometry(size=SIZE, resize=SIZE)), seed) for seed, pixels in enumerate(coarse)]
 
 
 @pytest.mark.parametrize("strength", [None, 0.2, 2])
-@pytest.mark.parametrize("name", ["none", "weak", "strong", "twice", "jpeg", "adapted"])
+@pytest.mark.parametrize("name", ["none", "weak", "strong", "twice", "unsure", "jpeg", "adapted"])
 def test_an_export_agrees_with_torch(engine, reference, samples, name, strength):
     batch = [replace(sample, strength=strength) for sample in samples]
     assert np.abs(engine.purify(name, batch).astype(int) - reference.purify(name, batch)).mean() < 2
@@ -128,9 +136,21 @@ def test_a_classifier_that_int8_would_ruin_stays_in_float():
     assert quantise.quantise_classifier(graph, list(images)) is None
 
 
-def test_a_processor_without_vnni_gets_float32(profile, monkeypatch):
+def test_the_precision_follows_the_processor(profile, monkeypatch):
     assert choose_engine("openvino", "auto", profile) == ("openvino", "fp32")  # For its small input.
-    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    monkeypatch.setattr(hardware, "__cpu_features__", {"AVX2": True, "AVX512VNNI": True})
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx512_core_vnni")
+    assert (choose_engine("openvino"), hardware.weight_bits()) == (("openvino", "int8"), 8)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx")
     assert choose_engine("openvino") == ("openvino", "fp32")
-    with pytest.raises(SetupError, match="VNNI"):
-        choose_engine("openvino", "int8")
+    for precision in ("int8", "bf16"):
+        with pytest.raises(SetupError, match=f"{precision} needs"):
+            choose_engine("openvino", precision)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="The GPU works.")
+def test_a_worker_that_cannot_use_the_gpu_that_it_was_given_stops(monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "0")
+    with pytest.raises(SetupError, match="given a GPU"):
+        choose_engine()
+    assert choose_engine("openvino")[0] == "openvino"

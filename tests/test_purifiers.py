@@ -5,8 +5,6 @@ import io
 import numpy as np
 import pytest
 import torch
-from hypothesis import given
-from hypothesis import strategies as st
 from PIL import Image
 from scipy.ndimage import median_filter
 from skimage.restoration import denoise_tv_chambolle
@@ -14,7 +12,6 @@ from skimage.restoration import denoise_tv_chambolle
 from pixrinse.models.images import decode
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import KINDS, load_purifier
-from pixrinse.models.purifiers.grain import grain
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.tensors import to_images, to_pixels
 
@@ -73,22 +70,16 @@ def test_every_purifier_is_served(embedded, name):
     assert difference(image, upright) < limit < difference(image, upright.transpose(Image.Transpose.FLIP_LEFT_RIGHT))
 
 
-def test_grain_raises_the_noise_and_its_absence_leaves_some():
-    purifier = Pix2Pix(224, size=224, luma_noise=0.1, chroma_noise=0.1, mirror=False, width=0, wiener=False, calm=0.4)
+def test_no_image_lowers_the_noise():
+    purifier = Pix2Pix(224, size=224, luma_noise=0.1, chroma_noise=0.1, mirror=False, width=0, wiener=False)
 
     def added(pixels):
-        return (purifier(images := to_images(torch.from_numpy(pixels)), noise_for(purifier)) - images).std().item()
+        images = to_images(torch.from_numpy(pixels))
+        return (purifier(images, noise_for(purifier)) - images).std().item()
 
     flat, signs = np.full_like(CLEAN, 128), np.random.default_rng(0).choice([-4, 4], CLEAN.shape)
     coloured, grey = ((flat + change).astype(np.uint8) for change in (signs, signs[..., :1]))
-    assert [added(flat), added(grey), added(coloured)] == pytest.approx([0.04, 0.04, 0.1], rel=0.02)
-
-
-@given(st.integers(2, 40), st.floats(0, 1))
-def test_grain_is_a_share_at_any_size(size, spread):
-    shares = grain(spread * torch.rand(2, 3, size, size, generator=torch.Generator().manual_seed(size)))
-    assert shares.shape == (2, 1, 1, 1)
-    assert 0 <= shares.min() <= shares.max() <= 1
+    assert [added(flat), added(grey), added(coloured)] == pytest.approx([0.1] * 3, rel=0.02)
 
 
 def test_jpeg_matches_libjpeg():

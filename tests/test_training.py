@@ -95,12 +95,14 @@ def test_diffusion_trains_on_attacked_images_and_keeps_the_other_purifiers(profi
     trained = Profile(tmp_path / "out")
     purifier = load_defence(trained).purifier
     assert (trained.manifest.default_purifier, purifier.sigma) == ("diffusion", 0.2)
+    assert trained.manifest.certifier == "diffusion"
     assert purifier.denoiser.unet.head.weight.any()
     assert trained.files("pix2pix")["weights"].read_bytes() == profile.files("pix2pix")["weights"].read_bytes()
 
 
 def test_a_warm_start_begins_as_the_served_defence(profile):
-    trainer = Trainer(profile, pix2pix_recipe("default", mirror=True), replace(TINY, rounds=20, warm_start=True))
+    recipe = pix2pix_recipe("default", mirror=True, width=profile.settings("pix2pix")["width"])
+    trainer = Trainer(profile, recipe, replace(TINY, rounds=20, warm_start=True))
     served, images = load_defence(profile), torch.rand(1, 3, 64, 64)
     torch.testing.assert_close(trainer.purifier.state_dict(), served.purifier.state_dict())
     with trainer.autocast():

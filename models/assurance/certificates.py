@@ -19,7 +19,6 @@ from pixrinse.models.images import Pixels
 from pixrinse.models.profile import Profile
 
 KIND = "diffusion"  # It sees an image only as image + sigma * noise.
-USUAL = ("diffusion-certify", "diffusion")  # What answers best on one draw need not certify best.
 
 
 @dataclass(frozen=True)
@@ -44,7 +43,7 @@ class Smoother:
 
 
 def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
-    """By default, the first purifier of the kind with a `USUAL` name, or else the first of all."""
+    """By default, the profile's certifier, or else its first purifier of the kind."""
     sigmas = {
         name: sigma
         for name, spec in profile.manifest.purifiers.items()
@@ -52,7 +51,7 @@ def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
     }
     if purifier and purifier not in profile.manifest.purifiers:
         raise CallerError("unknown_purifier", f"The purifiers are {', '.join(profile.manifest.purifiers)}.")
-    name = purifier or next((name for name in (*USUAL, *sigmas) if name in sigmas), "")
+    name = purifier or profile.manifest.certifier or next(iter(sigmas), "")
     if name not in sigmas:
         offered = f"Use {' or '.join(sigmas)}." if sigmas else "This profile has none: see `pixrinse train diffusion`."
         raise CallerError("not_certifiable", f"A certificate needs a purifier of the kind {KIND}. {offered}")

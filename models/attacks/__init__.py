@@ -4,8 +4,9 @@ Functions are named by text, so that a gateway can check a specification without
 """
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+Form = Literal["colour", "grey", "smooth"]  # Of the change to an image: free, alike in all channels, or half as fine.
 BOUNDED = {"epsilon": 4 / 255, "targeted": False}
 
 
@@ -23,7 +24,7 @@ ATTACKS = {
     "fgsm": Attack("pgd:fgsm", BOUNDED),
     "ifgsm": Attack("pgd:ifgsm", BOUNDED | {"steps": 10, "step_size": None}),
     "pgd": Attack("pgd:pgd", BOUNDED | {"steps": 10, "step_size": None, "norm": "linf"}),
-    "aware": Attack("geometry:aware", BOUNDED | {"steps": 20}),
+    "aware": Attack("geometry:aware", BOUNDED | {"steps": 20, "form": "colour"}),
     "momentum": Attack("geometry:momentum", BOUNDED | {"steps": 20}),
     "deepfool": Attack("deepfool:deepfool", {"steps": 50, "overshoot": 0.02}, norm="l2", minimal=True),
     "cw": Attack(

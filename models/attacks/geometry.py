@@ -6,13 +6,15 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from pixrinse.models.attacks import Form
+from pixrinse.models.attacks.forms import pgd_in_form
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Victim, lengths
 
 
-def aware(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int) -> Tensor:
+def aware(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int, form: Form = "colour") -> Tensor:
     """PGD, each step through a random mirror and resize."""
-    return pgd(jittered(victim), images, goal, epsilon, steps)
+    return pgd_in_form(jittered(victim), images, goal, epsilon, steps, form)
 
 
 def momentum(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: int) -> Tensor:

@@ -5,7 +5,7 @@ from pathlib import Path
 from pixrinse.models.engines.base import Engine
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
-from pixrinse.models.system.hardware import cores, cpu_precision, has_cuda_driver
+from pixrinse.models.system.hardware import cores, cpu_features, cpu_precision, has_cuda_driver, was_given_gpu
 
 # Smaller inputs are quick in float32, and seldom resemble the photos that set the int8 ranges.
 SMALLEST_TUNED = 128
@@ -16,11 +16,19 @@ def choose_engine(engine: str = "auto", precision: str = "auto", profile: Profil
     """The runtime (cuda, torch or openvino) and the precision that these settings mean on this machine."""
     if engine != "openvino" and _has_gpu():
         return "cuda", "fp16" if precision in ("auto", "int8") else precision
+    if engine != "openvino" and was_given_gpu():
+        raise SetupError(
+            "bad_setting",
+            "This process was given a GPU, but torch cannot use it. `pixrinse doctor` says whether the driver or the "
+            "build of torch is at fault. To serve on the CPU, set PIXRINSE_ENGINE=openvino.",
+        )
     size = profile.manifest.input.size if profile else SMALLEST_TUNED
     if engine == "torch" or (engine == "auto" and size <= TINY):
         return "torch", "fp32"
-    if precision == "int8" != cpu_precision():
-        raise SetupError("bad_setting", "int8 needs a processor with VNNI or AMX: without, it gives wrong answers.")
+    if precision == "int8" and cpu_precision() != "int8":
+        raise SetupError("bad_setting", "int8 needs a processor with AVX2, VNNI or AMX.")
+    if precision == "bf16" and "bf16" not in cpu_features():
+        raise SetupError("bad_setting", "bf16 needs a processor with AVX-512 BF16 or AMX.")
     if precision == "fp16":
         raise SetupError("bad_setting", "fp16 needs a GPU. On a CPU the precisions are int8, bf16 and fp32.")
     if precision == "auto":

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from pixrinse.models.engines.noise import Floats, draw_noise
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.images import Pixels
+from pixrinse.models.looks import combine, first_look_of, is_unsure
 
 
 class DeviceError(ServiceError):
@@ -31,6 +32,7 @@ class Traits:
     noise_shape: tuple[int, ...]
     mirror: bool
     strength: float = 1
+    margin: float | None = None  # With a first look, the lead in logits at which that look answers alone.
 
     def strengths(self, samples: Sequence[Sample]) -> Floats:
         return np.array([self.strength if s.strength is None else s.strength for s in samples], np.float32)
@@ -47,10 +49,22 @@ class Engine(ABC):
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """Logits, of shape (N, classes)."""
-        return self._finite(self._classify(purifier, self._purified(purifier, samples)))
+        margin = self.traits(purifier).margin
+        if margin is None:
+            return self.look(purifier, samples)
+        logits = self.look(first_look_of(purifier), samples)
+        unsure = np.flatnonzero(is_unsure(np, logits, margin))
+        if len(unsure):
+            full = self.look(purifier, [samples[row] for row in unsure])
+            logits[unsure] = combine(logits[unsure], full)
+        return logits
+
+    def look(self, name: str, samples: Sequence[Sample]) -> Floats:
+        """The logits from one look alone: a purifier's full look, or the one that `looks.first_look_of` names."""
+        return self._finite(self._classify(name, self._purified(name, samples)))
 
     def purify(self, purifier: str, samples: Sequence[Sample]) -> Pixels:
-        """What the classifier would see, the right way round."""
+        """What the classifier would see at the full look, the right way round."""
         images = self._purified(purifier, samples).transpose(0, 2, 3, 1)
         pixels: Pixels = (images.clip(0, 1) * 255).round().astype(np.uint8)
         return np.ascontiguousarray(pixels[:, :, ::-1] if self.traits(purifier).mirror else pixels)
@@ -77,7 +91,7 @@ class Engine(ABC):
             raise ServiceError("inference_failed", "The defence produced NaN or infinity, so there is no answer.")
         return values
 
-    # The two stages. An engine that joins them replaces `classify` and `_purified` instead.
+    # The two stages. An engine that joins them replaces `look` and `_purified` instead.
 
     def _purify(self, purifier: str, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
         raise NotImplementedError

@@ -10,16 +10,22 @@ from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.noise import Floats
 from pixrinse.models.images import Pixels
 from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.looks import purifier_of
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
-from pixrinse.models.purifiers import load_purifier
+from pixrinse.models.purifiers import load_look
+from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.tensors import limit_threads, to_images
+
+
+def traits_of(purifier: Purifier) -> Traits:
+    return Traits(purifier.noise_shape, purifier.mirror, purifier.strength, purifier.margin)
 
 
 class EagerPurifier:
     def __init__(self, profile: Profile, name: str) -> None:
-        self.module = load_purifier(profile, name)
-        self.traits = Traits(self.module.noise_shape, self.module.mirror, self.module.strength)
+        self.module = load_look(profile, name)
+        self.traits = traits_of(self.module)
 
     def __call__(self, pixels: Pixels, noise: Floats, strength: Floats) -> Floats:
         images, *rest = map(torch.from_numpy, (pixels, noise, strength))
@@ -39,7 +45,7 @@ class EagerEngine(Engine):
                 self.traits(name)
 
     def traits(self, purifier: str) -> Traits:
-        self.classifiers[self._profile.adapter(purifier)]
+        self.classifiers[self._profile.adapter(purifier_of(purifier))]
         return self.purifiers[purifier].traits
 
     def _load_classifier(self, adapter: str) -> Classifier:
@@ -49,4 +55,4 @@ class EagerEngine(Engine):
         return self.purifiers[purifier](pixels, noise, strength)
 
     def _classify(self, purifier: str, images: Floats) -> Floats:
-        return np.asarray(self.classifiers[self._profile.adapter(purifier)](torch.from_numpy(images)))
+        return np.asarray(self.classifiers[self._profile.adapter(purifier_of(purifier))](torch.from_numpy(images)))

@@ -8,7 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_seriali
 from pydantic_core.core_schema import ValidationInfo
 
 from pixrinse.models.assurance.sampling import Sampling
-from pixrinse.models.attacks import ATTACKS, Attack
+from pixrinse.models.attacks import ATTACKS, Attack, Form
 
 Threat = Literal["transfer", "classifier", "adaptive"]
 Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number", "string"], "examples": ["4/255"]})]
@@ -35,6 +35,7 @@ class AttackSpec(BaseModel):
     steps: int | None = Field(None, ge=1, le=100_000)
     step_size: Size | None = None
     targeted: bool | None = Field(None, description="Aim each image at a random wrong class.")
+    form: Form | None = Field(None, description="Whether the change is free, alike in all channels, or half as fine.")
     overshoot: float | None = Field(None, ge=0, le=10)
     confidence: float | None = Field(None, ge=0, le=100)
     searches: int | None = Field(None, ge=1, le=20)

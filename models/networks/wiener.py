@@ -30,6 +30,8 @@ class WienerFilter(nn.Module):
 
     def __init__(self, rows: Tensor, columns: Tensor, sigma: Tensor, enabled: bool = True) -> None:
         super().__init__()
+        self.size = len(rows)
+        self.adds_noise = bool(sigma.any())
         fourier = torch.fft.fft(torch.eye(len(rows)), norm="ortho")
         basis = fourier.real - fourier.imag  # Symmetric, and its own inverse.
         frequency = torch.fft.fftfreq(len(rows))
@@ -45,11 +47,9 @@ class WienerFilter(nn.Module):
         for name, constant in constants.items():
             self.register_buffer(name, constant, persistent=False)
 
-    def forward(self, images: Tensor, noise: Tensor, share: Tensor | float = 1) -> Tensor:
-        """Each image gets its `share` of `sigma`."""
-        sigma = self.sigma * share
+    def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         # The transform is orthonormal, so white noise in the spectrum is white noise in the pixels.
-        return self.restore(self.spectrum(images) + sigma * noise, sigma)
+        return self.restore(self.spectrum(images) + self.sigma * noise, self.sigma)
 
     def spectrum(self, images: Tensor) -> Tensor:
         return mix_channels(self.opponent, self.rows @ (images @ self.columns))

@@ -4,6 +4,7 @@ from pydantic import ValidationError
 
 from pixrinse.models.errors import SetupError, explain
 from pixrinse.models.loading.weightfiles import load_weights
+from pixrinse.models.looks import purifier_of
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
@@ -43,3 +44,9 @@ def load_purifier(profile: Profile, name: str) -> Purifier:
         reason = explain(error) if isinstance(error, ValidationError) else " ".join(str(error).split())[:300]
         raise SetupError("bad_profile", f"The settings and weights of {name!r} do not fit: {reason}") from error
     return purifier.eval().requires_grad_(False)
+
+
+def load_look(profile: Profile, name: str) -> Purifier:
+    """A purifier by its own name, or its first look by the name that `looks.first_look_of` gives."""
+    purifier = load_purifier(profile, purifier_of(name))
+    return purifier if name == purifier_of(name) else purifier.looks()[0]

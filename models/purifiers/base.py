@@ -1,5 +1,7 @@
 """What every purifier is."""
 
+import math
+
 import torch
 from torch import Tensor, nn
 
@@ -21,6 +23,7 @@ class Purifier(nn.Module):
         self.random = False  # Whether the noise changes the output.
         self.mirror = False  # Whether the output is flipped left to right.
         self.strength = 1.0
+        self.margin: float | None = None  # With a first look, the lead in logits at which that look answers alone.
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         return images
@@ -29,6 +32,19 @@ class Purifier(nn.Module):
         """With a strength for each image in place of its own. Unless a kind says otherwise, it multiplies the noise."""
         purified: Tensor = self(images, noise * strength.view(-1, *[1] * len(self.noise_shape)))
         return purified
+
+    def first_look(self) -> "Purifier | None":
+        """A cheaper view that is classified first, if the purifier has one. See `models/looks.py`."""
+        return None
+
+    def looks(self) -> list["Purifier"]:
+        """Each view that the classifier may be shown, in the order that they are tried."""
+        first = self.first_look()
+        return [self] if first is None else [first, self]
+
+    def own_noise(self, noise: Tensor) -> Tensor:
+        """As many of the leading values of a larger draw as this look needs. An engine's seed gives the same ones."""
+        return noise.flatten(1)[:, : math.prod(self.noise_shape)].reshape(-1, *self.noise_shape)
 
     def fresh_noise(self, images: Tensor) -> Tensor:
         """From torch's generator. Serving seeds its own."""

@@ -3,52 +3,39 @@
 from typing import Annotated
 
 import torch
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveInt, validate_call
-from torch import Tensor
+from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, validate_call
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.networks.unet import UNet
 from pixrinse.models.networks.wiener import WienerFilter
+from pixrinse.models.profile import Strict
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.purifiers.grain import grain
+
+Side = Annotated[int, Field(gt=0, multiple_of=8)]
 
 
-class Pix2Pix(Purifier):
-    """Resampling breaks most of an attack, but is easy to anticipate. The noise is what holds."""
+class FirstLook(Strict):
+    size: Side
+    noise: NonNegativeFloat = 1  # As a multiple of the full look's.
+    margin: PositiveFloat  # It answers alone if its top logit leads by this much.
+
+
+class Look(Purifier):
+    """Resamples an image to one size, adds noise, filters it, and lets the generator correct the result."""
 
     tunable = True
 
-    @validate_call
-    def __init__(
-        self,
-        input_size: int,
-        *,
-        size: PositiveInt,
-        luma_noise: NonNegativeFloat,
-        chroma_noise: NonNegativeFloat,
-        mirror: bool,
-        width: NonNegativeInt,  # With 0 there is no generator. That and `wiener` are for ablations.
-        wiener: bool = True,
-        calm: Annotated[float, Field(gt=0, le=1)] = 1,  # The share of the noise that an image with no grain gets.
-    ) -> None:
-        super().__init__(input_size)
-        if size % 8:
-            raise ValueError("size must be a multiple of 8")
-        self.size = size
+    def __init__(self, wiener: WienerFilter, generator: nn.Module | None, mirror: bool) -> None:
+        super().__init__(wiener.size)
+        self.wiener = wiener
+        self.generator = generator
         self.mirror = mirror
-        self.calm = calm
-        self.noise_shape = (3, size, size)
-        self.random = bool(luma_noise or chroma_noise)
-        rows = _bicubic(torch.eye(input_size)[None, None], size, input_size)[0, 0]
-        sigma = torch.tensor([luma_noise, chroma_noise, chroma_noise])
-        self.wiener = WienerFilter(rows, rows.flip(0) if mirror else rows, sigma, wiener)
-        self.generator = UNet(width) if width else None
+        self.noise_shape = (3, self.size, self.size)
+        self.random = wiener.adds_noise
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
-        return self.generate(self.wiener(images, noise, self.noise_share(images))).clamp(0, 1)
-
-    def noise_share(self, images: Tensor) -> Tensor | float:
-        return 1 if self.calm == 1 else self.calm + (1 - self.calm) * grain(images)
+        return self.generate(self.wiener(images, noise)).clamp(0, 1)
 
     def generate(self, denoised: Tensor) -> Tensor:
         if self.generator is None:
@@ -59,6 +46,44 @@ class Pix2Pix(Purifier):
     def target(self, clean: Tensor) -> Tensor:
         resized = _bicubic(clean, self.size, self.size).clamp(0, 1)
         return resized.flip(-1) if self.mirror else resized
+
+
+class Pix2Pix(Look):
+    """The full look, and optionally a smaller first look that shares its generator.
+
+    Resampling breaks most of an attack, but is easy to anticipate. The noise is what holds, so no image can lower it.
+    """
+
+    @validate_call
+    def __init__(
+        self,
+        input_size: int,
+        *,
+        size: Side,
+        luma_noise: NonNegativeFloat,
+        chroma_noise: NonNegativeFloat,
+        mirror: bool,
+        width: NonNegativeInt,  # With 0 there is no generator. That and `wiener` are for ablations.
+        wiener: bool = True,
+        first_look: FirstLook | None = None,
+    ) -> None:
+        def resampling_filter(side: int, share: float) -> WienerFilter:
+            rows = _bicubic(torch.eye(input_size)[None, None], side, input_size)[0, 0]
+            columns = rows.flip(0) if mirror else rows
+            sigma = share * torch.tensor([luma_noise, chroma_noise, chroma_noise])
+            return WienerFilter(rows, columns, sigma, wiener)
+
+        super().__init__(resampling_filter(size, 1), UNet(width) if width else None, mirror)
+        self.first_wiener = None
+        if first_look:
+            if first_look.size > size:
+                raise ValueError("first_look.size must be at most size")
+            self.first_wiener = resampling_filter(first_look.size, first_look.noise)
+            self.margin = first_look.margin
+
+    def first_look(self) -> Look | None:
+        # Made at each call, so that the generator is stored once and can be swapped for a fused one.
+        return None if self.first_wiener is None else Look(self.first_wiener, self.generator, self.mirror)
 
 
 def _bicubic(images: Tensor, height: int, width: int) -> Tensor:

@@ -43,11 +43,13 @@ def cpu_features() -> set[str]:
 
 
 def cpu_precision() -> str:
-    """The quickest safe number format. Without VNNI or AMX, int8 sums saturate and answers go wrong."""
-    features = cpu_features()
-    if "vnni" in features:
-        return "int8"
-    return "bf16" if "bf16" in features else "fp32"
+    """The quickest safe number format."""
+    return "int8" if "vnni" in cpu_features() else "fp32"
+
+
+def weight_bits() -> int:
+    """How many bits an int8 engine's weights may use. Without VNNI or AMX, sums of 8-bit weights saturate."""
+    return 8 if "vnni" in cpu_features() else 7
 
 
 def has_cuda_driver() -> bool:

@@ -130,7 +130,7 @@ def _train_stock(
         return training.train(stem, classifier, Purifier(geometry.size), notes)
 
     manifest = Manifest(
-        format_version=1,
+        format_version=2,
         classifier=model,
         classifier_weights=train("classifier", model),
         classifier_size=inner,

@@ -23,7 +23,11 @@ def write_profile(base: Profile, out: Path, trained: dict[str, PurifierSpec]) ->
         files = {role: path.name for role, path in base.files(name).items()}
         if name not in trained and taken.isdisjoint(files.values()):
             kept[name] = carry_purifier(base, name, out, files)
+    # A denoiser that has just been trained takes over the certificates.
+    denoisers = [name for name, spec in trained.items() if spec.kind == "diffusion"]
+    certifier = old.certifier if old.certifier in kept else None
     changes = {
+        "certifier": denoisers[0] if denoisers else certifier,
         "classifier_weights": own,
         "surrogates": surrogates,
         "labels": _copy(base.folder / old.labels, out / f"labels{Path(old.labels).suffix}"),

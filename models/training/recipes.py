@@ -11,8 +11,7 @@ from torch import Tensor
 
 from pixrinse.models.training.pairs import PairAttack
 
-SMALL = 64  # Images under this size have no resolution to spare, and are not reduced. They all show grain.
-MISJUDGED = 0.25  # These get any level of noise, as a grainy photo does, or an attack that shows no grain.
+SMALL = 64  # Images under this size have no resolution to spare. They get no reduced first look.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +21,9 @@ class Recipe(ABC):
     attacks: tuple[PairAttack, ...] = ()  # Batches take them in turn.
     self_attack: bool = False  # Each pass attacks the next along the gradients so far (Shafahi et al., 2019).
     epsilons: tuple[float, ...] = (0,)  # In 255ths. Each use of a pair draws one.
+    needs_network: ClassVar[bool] = (
+        True  # Whether a warm start is pointless without the weights of the purifier's network.
+    )
     pixel_weight: float = 1
     feature_weight: float = 0  # Cosine distance from the stock classifier's features of the clean image.
     logit_weight: float = 0  # KL divergence from its prediction on the clean image.
@@ -47,26 +49,31 @@ class Recipe(ABC):
 @dataclass(frozen=True, kw_only=True)
 class Pix2PixRecipe(Recipe):
     kind = "pix2pix"
+    needs_network = False  # A new generator changes nothing, and the adapted classifier does most of the work.
 
     scale: float  # The purifier's size over the classifier's input size.
     luma_noise: float = 0
     chroma_noise: float = 0
-    calm: float = 1
+    first_scale: float | None = None  # The same for a first look, if there is to be one.
+    margin: float = 3  # The lead in logits at which the first look answers alone.
     mirror: bool = False
     wiener: bool = True
     width: int = 32
 
     def settings(self, input_size: int) -> dict[str, dict[str, Any]]:
-        scale, calm = (max(1, self.scale), 1) if input_size < SMALL else (self.scale, self.calm)
-        own = {name: vars(self)[name] for name in ("luma_noise", "chroma_noise", "mirror", "wiener", "width")}
-        return {"pix2pix": {"size": 8 * math.ceil(input_size * scale / 8 - 0.01), "calm": calm} | own}
+        def side(scale: float) -> int:
+            return 8 * math.ceil(input_size * scale / 8 - 0.01)
+
+        settings = {name: vars(self)[name] for name in ("luma_noise", "chroma_noise", "mirror", "wiener", "width")}
+        settings["size"] = side(self.scale)
+        if self.first_scale and input_size >= SMALL:
+            settings["first_look"] = {"size": side(self.first_scale), "margin": self.margin}
+        return {"pix2pix": settings}
 
     def corrupt(self, purifier: Any, clean: Tensor, attacked: Tensor) -> tuple[Tensor, ...]:
-        choice, anywhere, dial = torch.rand(3, len(clean), 1, 1, 1, device=clean.device)
-        any_share = purifier.calm + (1 - purifier.calm) * anywhere
-        share = any_share.where(choice < MISJUDGED, purifier.noise_share(attacked))
-        # The noise's level varies, so that an operator can turn it up or down a little without training again.
-        return (purifier.wiener(attacked, (0.8 + 0.4 * dial) * purifier.fresh_noise(clean), share),)
+        """The noise's level varies, so that an operator can turn it up or down a little without training again."""
+        level = 0.8 + 0.4 * torch.rand(len(clean), 1, 1, 1, device=clean.device)
+        return (purifier.wiener(attacked, level * purifier.fresh_noise(clean)),)
 
     def restore(self, purifier: Any, *inputs: Tensor) -> Tensor:
         output: Tensor = purifier.generate(*inputs)
@@ -103,25 +110,29 @@ class DiffusionRecipe(Recipe):
 
 PIX2PIX = {
     "default": Pix2PixRecipe(
-        scale=192 / 224,
-        luma_noise=0.065,
-        chroma_noise=0.08,
-        calm=0.4,
+        scale=256 / 224,
+        first_scale=160 / 224,
+        luma_noise=0.055,
+        chroma_noise=0.068,
         mirror=True,
+        width=8,
         attacks=(
-            PairAttack("stock", 6, aware=True),
+            PairAttack("stock", 4, aware=True, form="grey"),
+            PairAttack("stock", 1),
+            PairAttack("adapted", 3, aware=True),
+            PairAttack("surrogate", 1),
+            PairAttack("stock", 3, aware=True, form="smooth"),
+            PairAttack("stock", 2),
+            PairAttack("adapted", 3, aware=True, form="grey"),
             PairAttack("stock", 1),
             PairAttack("surrogate", 3),
-            PairAttack("adapted", 4, aware=True),
-            PairAttack("stock", 3),
-            PairAttack("surrogate", 1),
             PairAttack("stock", 4, aware=True),
-            PairAttack("stock", 1),
+            PairAttack("stock", 3, aware=True, form="smooth"),
         ),
-        epsilons=(0, 0, 0, 0, 2, 4, 4, 4, 6, 8, 8, 10),
+        epsilons=(0, 0, 0, 0, 3, 4, 4, 4, 6, 6, 8, 8),
         feature_weight=1,
-        logit_weight=0.2,
-        rate=1.5e-3,
+        logit_weight=0.3,
+        rate=3e-3,
         adaptation_rate=7e-4,
         adversarial_weight=0.001,
         pixel_only_share=0.15,
@@ -132,16 +143,17 @@ PIX2PIX = {
 
 ABLATIONS: dict[str, dict[str, Any]] = {
     "noise": {"luma_noise": 0, "chroma_noise": 0},
-    "grain": {"calm": 1},
-    "resampling": {"scale": 1, "mirror": False},
+    "first-look": {"first_scale": None},
+    "resampling": {"scale": 1, "first_scale": None, "mirror": False},
     "wiener": {"wiener": False},
     "generator": {"width": 0, "adversarial_weight": 0, "pixel_only_share": 0},
     "discriminator": {"adversarial_weight": 0},
 }
 
 
-def pix2pix_recipe(name: str, mirror: bool, without: Sequence[str] = ()) -> Pix2PixRecipe:
+def pix2pix_recipe(name: str, mirror: bool, without: Sequence[str] = (), width: int | None = None) -> Pix2PixRecipe:
     recipe = PIX2PIX[name]
+    recipe = replace(recipe, width=width or recipe.width)
     for part in without:
         recipe = replace(recipe, **ABLATIONS[part])
     return replace(recipe, mirror=recipe.mirror and mirror)

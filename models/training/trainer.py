@@ -29,6 +29,7 @@ from pixrinse.models.training.student import Student
 from pixrinse.models.training.warm_start import WarmStart
 
 WARM_UP_STEPS = 100
+FIRST_LOOK_SHARE = 0.6  # Of the batches. A first look is small, so it takes under two fifths of the time.
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,17 @@ class Run:
     def seed_round(self, number: int) -> None:
         """Each round seeds itself, so a resumed run equals an unbroken one."""
         torch.manual_seed(random.Random(f"{self.seed}/{number}").getrandbits(63))
+
+
+@dataclass(frozen=True)
+class Pairs:
+    """The crops of a round that train one look, with what is computed once for them."""
+
+    look: Any
+    clean: Tensor
+    targets: Tensor  # What a perfect purifier would give.
+    directions: Tensor  # In which attacks push the crops.
+    references: list[Tensor]  # The stock classifier's logits and features. A pixel-only round has none.
 
 
 class Trainer:
@@ -84,7 +96,7 @@ class Trainer:
         torch.manual_seed(run.seed)
         self.purifier: Any = KINDS[recipe.kind](size, **settings)
         if warm:
-            warm.load(self.purifier, self.adapted)
+            warm.load(self.purifier, self.adapted, recipe.needs_network)
         self.discriminator = PatchGAN() if recipe.adversarial_weight else nn.Identity()
         self.networks: Any = nn.ModuleDict({"purifier": self.purifier, "discriminator": self.discriminator})
         self.networks.to(self.device).to(memory_format=torch.channels_last)
@@ -99,25 +111,43 @@ class Trainer:
         """Yields each step's loss."""
         self.run.seed_round(number)
         clean = to_images(pixels.to(self.device))
-        targets = self.purifier.target(clean)
-        directions = torch.zeros_like(clean)
-        references: list[Tensor] = []
-        if number >= self.pixel_only_rounds:
-            directions, *references = self._consult_classifier(number, clean, targets)
-        orders = (torch.randperm(len(clean)).to(self.device) for _ in range(self.run.passes))
-        batches = [batch for order in orders for batch in order.split(self.run.batch)]
-        for step, batch in enumerate(batches, number * self.run.round_steps):
+        looks = self.purifier.looks()
+        batch_count = math.ceil(len(clean) / self.run.batch)
+        first_look_batches = round(FIRST_LOOK_SHARE * batch_count) if len(looks) > 1 else 0
+        split = first_look_batches * self.run.batch
+        groups = []
+        for look, crops, start in [(looks[0], clean[:split], 0), (looks[-1], clean[split:], first_look_batches)]:
+            if len(crops):
+                groups.append(self._pairs(look, crops, number, number * batch_count + start))
+        for step, (pairs, rows) in enumerate(self._batches(groups), number * self.run.round_steps):
             for group in self.optimizer.param_groups:
                 group["lr"] = group["peak"] * rate_share(step, self.run.steps, WARM_UP_STEPS)
-            self_attack = self.recipe.self_attack and bool(references)
-            direction = directions[batch].sign() if self_attack else directions[batch]
-            attacked = at_random_epsilons(clean[batch], direction, self.epsilons).requires_grad_(self_attack)
-            loss = self._step(clean[batch], attacked, targets[batch], [reference[batch] for reference in references])
+            self_attack = self.recipe.self_attack and bool(pairs.references)
+            direction = pairs.directions[rows].sign() if self_attack else pairs.directions[rows]
+            attacked = at_random_epsilons(pairs.clean[rows], direction, self.epsilons).requires_grad_(self_attack)
+            loss = self._step(pairs, rows, attacked)
             if attacked.grad is not None:  # Summed over the passes, it averages the noise out at no cost.
-                directions[batch] += attacked.grad / lengths(attacked.grad)
+                pairs.directions[rows] += attacked.grad / lengths(attacked.grad)
             yield loss
 
-    def _consult_classifier(self, number: int, clean: Tensor, targets: Tensor) -> list[Tensor]:
+    def _batches(self, groups: list[Pairs]) -> Iterator[tuple[Pairs, Tensor]]:
+        """Each pass shuffles the crops of each look into batches, and then the batches of all looks together."""
+        for _ in range(self.run.passes):
+            batches = []
+            for pairs in groups:
+                order = torch.randperm(len(pairs.clean)).to(self.device)
+                batches += [(pairs, rows) for rows in order.split(self.run.batch)]
+            for index in torch.randperm(len(batches)).tolist():
+                yield batches[index]
+
+    def _pairs(self, look: Any, clean: Tensor, round_number: int, first_batch: int) -> Pairs:
+        targets = look.target(clean)
+        if round_number < self.pixel_only_rounds:
+            return Pairs(look, clean, targets, torch.zeros_like(clean), [])
+        directions, *references = self._consult_classifier(first_batch, clean, targets)
+        return Pairs(look, clean, targets, directions, references)
+
+    def _consult_classifier(self, first_batch: int, clean: Tensor, targets: Tensor) -> list[Tensor]:
         """Attack directions; the logits to imitate; and the features of the targets."""
         models: dict[Target, Model] = {
             "stock": self.stock,
@@ -126,7 +156,7 @@ class Trainer:
         }
         rows = []
         batches = list(zip(clean.split(self.run.batch), targets.split(self.run.batch), strict=True))
-        for index, (images, target) in enumerate(batches, number * len(batches)):
+        for index, (images, target) in enumerate(batches, first_batch):
             logits, features = self.stock.features(target)
             if not torch.equal(target, images):  # Two views are a better teacher than one.
                 logits = (logits + self.stock(images)) / 2 if self.run.vary else self.stock(images)
@@ -141,11 +171,13 @@ class Trainer:
             rows.append([direction, logits, *features])
         return [torch.cat(column) for column in zip(*rows, strict=True)]
 
-    def _step(self, clean: Tensor, attacked: Tensor, targets: Tensor, references: list[Tensor]) -> Tensor:
+    def _step(self, pairs: Pairs, rows: Tensor, attacked: Tensor) -> Tensor:
         self.optimizer.zero_grad()
-        given, *rest = self.recipe.corrupt(self.purifier, clean, attacked)
+        targets = pairs.targets[rows]
+        references = [reference[rows] for reference in pairs.references]
+        given, *rest = self.recipe.corrupt(pairs.look, pairs.clean[rows], attacked)
         with self.autocast():
-            outputs = self.recipe.restore(self.purifier, given, *rest)
+            outputs = self.recipe.restore(pairs.look, given, *rest)
         loss = self.recipe.pixel_weight * (F.l1_loss(outputs, targets) + F.mse_loss(outputs, targets))
         if self.recipe.adversarial_weight:
             with self.autocast():

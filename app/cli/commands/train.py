@@ -27,7 +27,7 @@ Keep = Annotated[float, Option(min=0, max=1, help="The share of that change to s
 
 class Part(StrEnum):
     noise = auto()
-    grain = auto()
+    first_look = "first-look"
     resampling = auto()
     wiener = auto()
     generator = auto()
@@ -50,6 +50,9 @@ def pix2pix(
     adapt: Adapt = True,
     warm_start: WarmStart = False,
     keep: Keep = 0.7,
+    width: Annotated[
+        int | None, Option(min=1, help="Channels in the generator's first stage.", show_default="8; for 'paper', 32")
+    ] = None,
     without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
 ) -> None:
@@ -60,7 +63,8 @@ def pix2pix(
     from pixrinse.workers.runtime.settings import read_settings
 
     run = Run(rounds, round_size, passes, batch, surrogate, adapt, mirror, seed, warm_start)
-    train_purifier(read_settings().load_profile(), data, out, pix2pix_recipe(recipe, mirror, without or []), run, keep)
+    chosen = pix2pix_recipe(recipe, mirror, without or [], width)
+    train_purifier(read_settings().load_profile(), data, out, chosen, run, keep)
     say_done(out)
 
 

@@ -9,9 +9,11 @@ from pixrinse.app.gateway.bodies.uploads import documented_body, read_images
 from pixrinse.app.gateway.certificates import Certifier
 from pixrinse.app.gateway.service import Service
 from pixrinse.app.schemas import Batch, Certificate, CertifyOptions, Classification, Options
-from pixrinse.models.assurance.certificates import USUAL, find_smoother
+from pixrinse.models.assurance.certificates import find_smoother
 from pixrinse.models.assurance.detection import threshold_of
 from pixrinse.models.errors import CallerError
+
+OPEN_CERTIFIERS = ("diffusion", "diffusion-certify")  # Any caller may name these, as well as the profile's certifier.
 
 QueryOptions = Annotated[Options, Query()]
 
@@ -56,7 +58,7 @@ def inference_routes(service: Service) -> APIRouter:
 
         The radius is measured on the decoded image at the classifier's input size, with pixels from 0 to 1.
         """
-        usual = options.purifier if options.purifier in USUAL else find_smoother(service.profile).purifier
+        usual = options.purifier if options.purifier in OPEN_CERTIFIERS else find_smoother(service.profile).purifier
         find_smoother(service.profile, service.check(Options(purifier=options.purifier), request.state.role, usual))
         if options.samples > (most := service.settings.max_certify_samples):
             if "samples" in request.query_params:

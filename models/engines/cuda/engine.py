@@ -15,12 +15,15 @@ from pixrinse.models.engines.cuda.batches import BUCKETS, Splitter, bucket, gath
 from pixrinse.models.engines.cuda.fusion import fuse_classifier, fuse_purifier
 from pixrinse.models.engines.cuda.graphs import Graph, turn
 from pixrinse.models.engines.cuda.philox import device_noise
+from pixrinse.models.engines.eager import traits_of
 from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.noise import Floats, seed_words
+from pixrinse.models.errors import SetupError
 from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.looks import purifier_of
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
-from pixrinse.models.purifiers import load_purifier
+from pixrinse.models.purifiers import load_look
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.tensors import best_device, to_images
 
@@ -29,7 +32,7 @@ DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 @dataclass
 class LoadedDefence:
-    """A defence on the GPU."""
+    """One look of a defence, on the GPU."""
 
     purifier: Purifier
     classifier: Classifier
@@ -58,6 +61,8 @@ class CudaEngine(Engine):
     batch_size = BUCKETS[-1]
 
     def __init__(self, profile: Profile, precision: str = "fp16", threads: int | None = None) -> None:
+        if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
+            raise SetupError("bad_setting", "This GPU has no bf16. Set PIXRINSE_PRECISION to fp16, or leave it out.")
         self.name = f"torch {precision} cuda"
         self._profile = profile
         self._dtype = DTYPES[precision]
@@ -72,9 +77,9 @@ class CudaEngine(Engine):
         with self._watched():
             return self.defences[purifier].traits
 
-    def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
+    def look(self, name: str, samples: Sequence[Sample]) -> Floats:
         with self._watched():
-            loaded = self.defences[purifier]
+            loaded = self.defences[name]
             function = loaded.replay if loaded.capturable else loaded.classify
             return loaded.split(partial(self._run, loaded, function), samples)
 
@@ -102,13 +107,14 @@ class CudaEngine(Engine):
         return self._finite(output.numpy())
 
     def _load(self, name: str) -> LoadedDefence:
-        purifier, spec = load_purifier(self._profile, name), self._profile.manifest.purifiers[name]
+        purifier = load_look(self._profile, name)
+        spec = self._profile.manifest.purifiers[purifier_of(name)]
         tuned = purifier.tunable and not spec.on_demand
         if tuned:
             fuse_purifier(purifier, self._dtype)
         # `none` is the baseline of every comparison, so it stays in float32: rounding alone blunts some attacks.
-        classifier = (self._narrow if tuned else self._exact)[self._profile.adapter(name)]
-        traits = Traits(purifier.noise_shape, purifier.mirror, purifier.strength)
+        classifier = (self._narrow if tuned else self._exact)[self._profile.adapter(purifier_of(name))]
+        traits = traits_of(purifier)
         loaded = LoadedDefence(purifier.to(self._device), classifier, traits, capturable=tuned or name == "none")
         torch.cuda.current_stream().synchronize()  # Other streams read these weights.
         return loaded

@@ -19,6 +19,7 @@ from pixrinse.models.loading.hub import hub_file, stock_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.system.children import child_command
 from pixrinse.models.system.files import file_hash
+from pixrinse.models.system.hardware import weight_bits
 
 log = logging.getLogger(__name__)
 
@@ -42,7 +43,7 @@ PACKAGE = Path(__file__).parents[2]
 
 def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
     """The folder of graphs for this profile, with every file checked."""
-    precision = "int8" if quantise else "float"
+    precision = f"int{weight_bits()}" if quantise else "float"
     folder = cache / f"{precision}-{cache_key(profile)}"
     if is_intact(folder):
         return folder

@@ -12,7 +12,7 @@ from pixrinse.models.images import Pixels, decode
 from pixrinse.models.tensors import to_images, to_pixels
 
 SAMPLES = Path(__file__).parents[2] / "samples"
-COUNT = 64
+COUNT = 32
 
 
 def calibration_pixels(size: int) -> Pixels:
@@ -23,7 +23,7 @@ def calibration_pixels(size: int) -> Pixels:
         to_images(torch.from_numpy(decode(p.read_bytes(), geometry))[None]) for p in sorted(SAMPLES.glob("*.jpg"))
     ]
     crops = torch.cat([_vary(photos[index % len(photos)], size, rng) for index in range(COUNT)])
-    # A third get the grain of an attack, for which pix2pix raises its noise.
+    # A third get the grain of an attack.
     crops[2::3] += torch.randn(crops[2::3].shape, generator=torch.Generator().manual_seed(0)).sign() * 6 / 255
     return to_pixels(crops)
 

@@ -18,9 +18,10 @@ import numpy as np
 from pixrinse.models.engines.base import Engine, Sample, Traits
 from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.noise import Floats
-from pixrinse.models.engines.openvino.cache import INDEX, exported
+from pixrinse.models.engines.openvino.cache import INDEX, exported, is_intact
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.images import Pixels
+from pixrinse.models.looks import purifier_of
 from pixrinse.models.profile import Profile
 
 log = logging.getLogger(__name__)
@@ -37,7 +38,9 @@ class Graph:
             "ENABLE_CPU_PINNING": False,  # The gateway's threads, and other workers, share these cores.
             "ENABLE_HYPER_THREADING": True,
         }
-        self._compiled = openvino.Core().compile_model(path, "CPU", options)
+        core = openvino.Core()
+        core.set_property({"ENABLE_MMAP": False})  # Damage to the file must not reach a running worker.
+        self._compiled = core.compile_model(path, "CPU", options)
         self._thread = threading.local()
 
     def __call__(self, *batches: Any) -> Floats:
@@ -61,7 +64,8 @@ class OpenVinoEngine(Engine):
         self.batch_size = 4  # Saves trips to the queue, yet leaves work for the other streams.
         self._profile = profile
         self._bf16 = precision == "bf16"
-        self._folder = exported(profile, cache, quantise=precision == "int8")
+        self._export = partial(exported, profile, cache, quantise=precision == "int8")
+        self._folder = self._export()
         self._index = json.loads((self._folder / INDEX).read_text())
         self._stages = self._lazily(threads, width=1)
         self._calls: set[int] = set()  # The threads that are in `classify`.
@@ -93,8 +97,9 @@ class OpenVinoEngine(Engine):
         if self.streams == 1 or name != manifest.default_purifier or "purifier" not in self._index[name]:
             return False
         pixels = np.random.default_rng(0).integers(256, size=(manifest.input.size,) * 2 + (3,), dtype=np.uint8)
-        narrow, wide = (Engine.classify(engine, name, [Sample(pixels, 0)]) for engine in (self, self._wide))
-        return np.array_equal(narrow, wide)
+        samples = [Sample(pixels, 0)]
+        looks = [look for look in self._index if purifier_of(look) == name]
+        return all(np.array_equal(self.look(look, samples), self._wide.look(look, samples)) for look in looks)
 
     def _lazily(self, streams: int, width: int) -> Lazy[Stages]:
         graphs = Lazy(partial(self._compile, streams=streams, width=width))
@@ -102,6 +107,8 @@ class OpenVinoEngine(Engine):
 
     def _compile(self, file: str, streams: int, width: int) -> Graph:
         """Purifiers never run in bfloat16, which would round their spectra, and the image before its noise."""
+        if not is_intact(self._folder, Path(file).stem):  # It may be days since the start checked it.
+            self._export()
         tuned = any(entry["tuned"] and entry["classifier"] == file for entry in self._index.values())
         return Graph(self._folder / file, self._bf16 and tuned, streams, width)
 
@@ -114,7 +121,7 @@ class OpenVinoEngine(Engine):
             return Stages(*self._in_torch(name), classifier)
         graph = graphs[entry["purifier"]]
         return Stages(
-            Traits(tuple(entry["noise_shape"]), entry["mirror"]),
+            Traits(tuple(entry["noise_shape"]), entry["mirror"], margin=entry["margin"]),
             lambda pixels, noise, strength: graph(pixels, noise, strength * entry["scale"]),
             classifier,
         )

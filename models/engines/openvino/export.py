@@ -19,6 +19,7 @@ from pixrinse.models.engines.openvino.quantise import quantise_classifier, quant
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.errors import SetupError
 from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.looks import first_look_of, purifier_of
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
@@ -26,7 +27,6 @@ from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.tensors import limit_threads, to_images
 
 DIFFUSION_STRENGTHS = (1, 0.5, 1, 1.5)
-FEW = 32  # Calibration images for purifiers other than the default, whose export would otherwise delay a first start.
 
 
 class FromPixels(nn.Module):
@@ -43,8 +43,13 @@ class Exporter:
 
     def __init__(self, profile: Profile, folder: Path, quantise: bool) -> None:
         self.profile, self.folder, self.quantise = profile, folder, quantise
-        self.specs = profile.manifest.purifiers
+        self.specs = dict(profile.manifest.purifiers)
         self.purifiers = {name: load_purifier(profile, name) for name, s in self.specs.items() if not s.on_demand}
+        for name, purifier in list(self.purifiers.items()):
+            first_look = purifier.first_look()
+            if first_look is not None:  # It has graphs of its own, at its own size.
+                self.purifiers[first_look_of(name)] = first_look
+                self.specs[first_look_of(name)] = self.specs[name]
         self.pixels = calibration_pixels(profile.manifest.input.size)
         self.index: dict[str, dict[str, Any]] = {name: {"tuned": False} for name in self.specs}
 
@@ -66,8 +71,8 @@ class Exporter:
         return name
 
     def _export_tuned(self, names: list[str]) -> None:
-        count = len(self.pixels) if self.profile.manifest.default_purifier in names else FEW
-        purified = self._export_purifier(names, self.pixels[: count if self.quantise else len(names)], self.quantise)
+        pixels = self.pixels if self.quantise else self.pixels[: len(names)]
+        purified = self._export_purifier(names, pixels, self.quantise)
         for alike in _groups({name: self.specs[name].classifier_weights for name in names}):
             self._export_classifier(alike, [image for name in alike for image in purified[name]], self.quantise)
         for name in names:
@@ -90,12 +95,14 @@ class Exporter:
             graph = quantise_purifier(graph, [inputs for _, inputs in rows])
         self._save(graph, "purifier", names)
         for name in names:
-            self.index[name] |= {"noise_shape": first.noise_shape, "mirror": first.mirror, "scale": scales[name]}
+            self.index[name] |= {"noise_shape": first.noise_shape, "mirror": first.mirror, "margin": first.margin}
+            self.index[name]["scale"] = scales[name]
         run = runner(graph)
         return {name: [run(inputs) for owner, inputs in rows if owner == name] for name in names}
 
     def _export_classifier(self, names: list[str], images: list[Any], quantise: bool) -> None:
-        classifier = load_classifier(self.profile, names[0]).accelerate(torch.device("cpu"), torch.float32)
+        classifier = load_classifier(self.profile, purifier_of(names[0]))
+        classifier.accelerate(torch.device("cpu"), torch.float32)
         classifier.check_size(images[0].shape[-1])
         if quantise:
             equalise(classifier, torch.from_numpy(np.concatenate(images)))
@@ -131,7 +138,7 @@ def _convert(module: nn.Module, example: list[Any]) -> Any:
 if __name__ == "__main__":
     limit_threads()
     try:
-        Exporter(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] == "int8").run()
+        Exporter(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] != "float").run()
     except SetupError as error:
         print(error)
         sys.exit(REFUSED)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pixrinse.models.engines.openvino.runtime import openvino
+from pixrinse.models.system.hardware import weight_bits
 
 CHECKED = 8
 MAX_ERROR = 0.35  # The rounding error of the logits, as a share of their spread.
@@ -59,6 +60,6 @@ def _quantise(graph: Any, rows: list[list[Any]], ignored: list[str]) -> Any:
         ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
         advanced_parameters=nncf.AdvancedQuantizationParameters(
             activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,  # Clipping costs accuracy.
-            overflow_fix=nncf.OverflowFix.DISABLE,  # VNNI does not overflow.
+            overflow_fix=nncf.OverflowFix.DISABLE if weight_bits() == 8 else nncf.OverflowFix.ENABLE,
         ),
     )

@@ -78,6 +78,8 @@ class Training:
         recipe = replace(
             PIX2PIX["default"],
             scale=OUR_SIZE / self.side,
+            first_scale=None,
+            width=32,
             luma_noise=plan.luma_noise,
             chroma_noise=plan.chroma_noise,
             mirror=plan.mirror,

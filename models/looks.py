@@ -1,0 +1,34 @@
+"""The rule for two looks: a cheap first look answers if it is sure, and otherwise the full look joins it.
+
+Engines apply the rule to NumPy arrays and `Defence` to torch tensors, so it is written for both.
+"""
+
+from typing import Any, TypeVar
+
+Logits = TypeVar("Logits", bound=Any)  # Of shape (N, classes).
+
+FIRST_LOOK = " (first look)"
+FIRST_LOOK_WEIGHT = 0.3
+
+
+def is_unsure(library: Any, logits: Logits, margin: float) -> Logits:
+    """For each image, whether a second class is within `margin` of the top logit. `library` is numpy or torch."""
+    top = library.amax(logits, -1)
+    contenders = logits > top[:, None] - margin
+    unsure: Logits = contenders.sum(-1) > 1
+    return unsure
+
+
+def combine(first: Logits, full: Logits) -> Logits:
+    """The logits of an image that got both looks."""
+    combined: Logits = FIRST_LOOK_WEIGHT * first + (1 - FIRST_LOOK_WEIGHT) * full
+    return combined
+
+
+def first_look_of(purifier: str) -> str:
+    """The name under which an engine holds a purifier's first look. The full look has the purifier's own name."""
+    return purifier + FIRST_LOOK
+
+
+def purifier_of(look: str) -> str:
+    return look.removesuffix(FIRST_LOOK)
