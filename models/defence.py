@@ -26,7 +26,8 @@ class Defence(nn.Module):
             return self.look(self.purifier, images, noise)
         first = self.look(first_look, images, first_look.own_noise(noise))
         unsure = is_unsure(torch, first, margin)
-        if torch.jit.is_tracing() or torch.compiler.is_exporting():  # A graph cannot skip images.
+        tracing = torch.jit.is_tracing()  # type: ignore[attr-defined, no-untyped-call]
+        if tracing or torch.compiler.is_exporting():  # A graph cannot skip images.
             both = combine(first, self.look(self.purifier, images, noise))
             return torch.where(unsure[:, None], both, first)
         if not unsure.any():

@@ -21,7 +21,7 @@ def is_unsure(library: Any, logits: Logits, margin: float) -> Logits:
 
 def combine(first: Logits, full: Logits) -> Logits:
     """The logits of an image that got both looks."""
-    combined: Logits = FIRST_LOOK_WEIGHT * first + (1 - FIRST_LOOK_WEIGHT) * full
+    combined: Logits = first * FIRST_LOOK_WEIGHT + full * (1 - FIRST_LOOK_WEIGHT)
     return combined
 
 

@@ -74,11 +74,12 @@ def test_each_ballot_has_fresh_noise():
     assert min(np.diff(seeds)) > 256
 
 
-def test_the_purifier_has_a_usual_name_or_else_is_the_first_of_the_kind(profile):
+def test_the_purifier_is_the_profiles_certifier_or_else_the_first_of_the_kind(profile):
     assert find_smoother(Profile()) == Smoother("diffusion-certify", 0.2)
     assert find_smoother(profile) == Smoother("diffusion", SIGMA)
-    del profile.manifest.purifiers["diffusion"]
+    profile.manifest = profile.manifest.model_copy(update={"certifier": None})
     assert find_smoother(profile) == Smoother("strong", 2 * SIGMA)
+    del profile.manifest.purifiers["diffusion"]
     del profile.manifest.purifiers["strong"]
     with pytest.raises(CallerError, match="has none"):
         resolve(EvaluationSpec(dataset="", certify=True), profile)

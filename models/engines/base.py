@@ -47,14 +47,18 @@ class Engine(ABC):
     def traits(self, purifier: str) -> Traits:
         """Loads the purifier, if this is its first use."""
 
+    def describe(self, purifier: str) -> str:
+        """The runtime and the precision that this purifier's classifier runs in."""
+        return self.name
+
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """Logits, of shape (N, classes)."""
         margin = self.traits(purifier).margin
         if margin is None:
             return self.look(purifier, samples)
         logits = self.look(first_look_of(purifier), samples)
-        unsure = np.flatnonzero(is_unsure(np, logits, margin))
-        if len(unsure):
+        unsure = np.flatnonzero(is_unsure(np, logits, margin)).tolist()
+        if unsure:
             full = self.look(purifier, [samples[row] for row in unsure])
             logits[unsure] = combine(logits[unsure], full)
         return logits

@@ -77,6 +77,9 @@ class CudaEngine(Engine):
         with self._watched():
             return self.defences[purifier].traits
 
+    def describe(self, purifier: str) -> str:
+        return "torch fp32 cuda" if self.defences[purifier].classifier.dtype == torch.float32 else self.name
+
     def look(self, name: str, samples: Sequence[Sample]) -> Floats:
         with self._watched():
             loaded = self.defences[name]

@@ -76,6 +76,10 @@ class OpenVinoEngine(Engine):
     def traits(self, purifier: str) -> Traits:
         return self._stages[purifier].traits
 
+    def describe(self, purifier: str) -> str:
+        entry = self._index[purifier]
+        return self.name if entry["tuned"] and not entry["int8_refused"] else "openvino fp32"
+
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """An image that has the engine to itself gets several cores."""
         self._calls.add(thread := threading.get_ident())

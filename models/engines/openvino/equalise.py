@@ -6,6 +6,7 @@ scale, so a channel can shrink in the convolutions that write it, and grow in th
 """
 
 import operator
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -65,6 +66,12 @@ def _channel_groups(network: nn.Module) -> Iterator[tuple[list[Any], list[Any]]]
         is_sum = node.target is operator.add and len(node.all_input_nodes) == 2
         return is_sum or type(modules.get(node.target)) in COMMUTING
 
+    calls = Counter(modules[node.target] for node in nodes if node.op == "call_module")
+
+    def scalable(layer: Any) -> bool:
+        """A layer that is called twice would change for its other caller too."""
+        return type(layer) is nn.Conv2d and layer.groups == 1 and layer.bias is not None and calls[layer] == 1
+
     shared = {node: frozenset([node]) for node in nodes}
     for node in filter(commutes, nodes):
         group = shared[node].union(*(shared[source] for source in node.all_input_nodes))
@@ -72,5 +79,5 @@ def _channel_groups(network: nn.Module) -> Iterator[tuple[list[Any], list[Any]]]
     for group in dict.fromkeys(shared.values()):
         writers = [modules.get(node.target) for node in group if not commutes(node)]
         readers = [modules.get(user.target) for node in group for user in node.users if not commutes(user)]
-        if readers and all(type(m) is nn.Conv2d and m.groups == 1 and m.bias is not None for m in writers + readers):
+        if readers and all(map(scalable, writers + readers)):
             yield writers, readers

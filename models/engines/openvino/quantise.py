@@ -8,6 +8,7 @@ import numpy as np
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.system.hardware import weight_bits
 
+ATTENTION = ("Softmax", "ScaledDotProductAttention")
 CHECKED = 8
 MAX_ERROR = 0.35  # The rounding error of the logits, as a share of their spread.
 
@@ -52,10 +53,12 @@ def _quantise(graph: Any, rows: list[list[Any]], ignored: list[str]) -> Any:
     import nncf
     from nncf.quantization.range_estimator import RangeEstimatorParametersSet
 
+    has_attention = any(node.get_type_name() in ATTENTION for node in graph.get_ops())
     return nncf.quantize(
         graph,
         nncf.Dataset(rows),
         subset_size=len(rows),
+        model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
         preset=nncf.QuantizationPreset.MIXED,
         ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
         advanced_parameters=nncf.AdvancedQuantizationParameters(

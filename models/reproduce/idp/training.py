@@ -124,7 +124,7 @@ class Training:
         folder = self.stages.folder.resolve()
         (folder / "labels.txt").write_text("".join(f"{label}\n" for label in range(CLASSES)))
         Manifest(
-            format_version=1,
+            format_version=2,
             classifier=self.plan.model,
             classifier_weights=f"{UNDEFENDED}.safetensors",
             classifier_size=self.plan.size,
