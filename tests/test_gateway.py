@@ -5,25 +5,20 @@ import json
 import logging
 import re
 import socket
-import threading
-import time
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 from puppet import DEVICE, UNFIT, grey
 
 from pixrinse.app.gateway.access import Access, Role
-from pixrinse.app.gateway.codecs import Codecs
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.workers.queue.memory import MemoryQueue
 from pixrinse.workers.queue.redis.dispatcher import fair_room
 from pixrinse.workers.runtime.logs import JsonLines, TextLines, fields
 from pixrinse.workers.runtime.settings import Settings
 
-from pictures import save
 from services import ADMIN, ROOT, eventually, headers_only, problem
 
 
@@ -146,26 +141,6 @@ def test_the_metrics_count_what_happened_and_the_dashboard_asks_only_for_them(st
     assert {key: found.get(key) for key in expected} == expected
     asked = re.findall(r"pixrinse_(\w+)", json.dumps(json.loads((ROOT / "deploy/grafana-dashboard.json").read_text())))
     assert asked and set(asked) <= {key[0] for key in found}
-
-
-def test_large_images_are_decoded_one_at_a_time_and_hold_up_no_others():
-    large, small, threads, release = save(Image.new("1", (5000, 4000))), grey(1), [], threading.Event()
-
-    def decode(data):
-        if data is large:
-            threads.append(threading.get_ident())
-            release.wait(10)
-        return time.monotonic()
-
-    async def mixed(codecs):
-        slow = [asyncio.create_task(codecs.decode(decode, large)) for _ in range(12)]
-        await asyncio.sleep(0.05)
-        quick = await codecs.decode(decode, small)
-        release.set()
-        return quick < min(await asyncio.gather(*slow))
-
-    assert asyncio.run(mixed(Codecs()))
-    assert (len(threads), len(set(threads))) == (12, 1)
 
 
 @given(st.binary() | st.sampled_from([b"key", b"ke", b"keyy", b"admin", b"KEY"]))

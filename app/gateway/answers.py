@@ -62,4 +62,5 @@ async def classifications(
 
 async def purified_png(service: Service, data: bytes, options: Options, caller: Caller, request_id: str) -> bytes:
     call = await Call.decode(service, data, options, caller, request_id)
-    return await service.in_codec(encode_png, await call.run("purify"))
+    pixels = await call.run("purify")
+    return await service.codecs.run(caller, lambda: encode_png(pixels))

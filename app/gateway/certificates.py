@@ -42,7 +42,7 @@ class Certifier:
             votes = await self._votes(call, options.draws)
         finally:
             self._open -= 1
-        verdict = await self.service.in_codec(smoother.judge, votes, options)
+        verdict = await self.service.codecs.run(caller, lambda: smoother.judge(votes, options))
         return Certificate(
             **dict(verdict),
             request_id=request_id,

@@ -1,43 +1,48 @@
-"""Threads for decoding and encoding, arranged so that their memory has a bound."""
+"""Runs decoding and encoding off the event loop, and gives callers fair turns at it."""
 
 import asyncio
-import io
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, TypeVar
+from contextlib import suppress
+from typing import TypeVar
 
-from PIL import Image
-
-from pixrinse.models.images import FORMATS
+from pixrinse.app.gateway.access import Caller
+from pixrinse.models.decoding.pool import LargeImage
 from pixrinse.models.system.hardware import cores
+from pixrinse.workers.queue.fairness import Turns
 
 Result = TypeVar("Result")
 
-LARGE_PIXELS = 16_000_000
-MAX_THREADS = 8
+MAX_THREADS_EACH = 8
 
 
 class Codecs:
-    """A small file can hold a gigabyte of pixels. Large images wait for one thread, and hold up no others."""
+    """One account may keep every core busy, and there is always one more thread for the others.
+
+    Work that needs much memory has a thread of its own, and so holds up no ordinary image.
+    """
 
     def __init__(self) -> None:
-        self._usual = ThreadPoolExecutor(min(cores() + 1, MAX_THREADS), "codec")
-        self._large = ThreadPoolExecutor(1, "large-codec")
+        each = min(cores(), MAX_THREADS_EACH)
+        self._ordinary = Turns(total=lambda: each + 1, each=lambda: each)
+        self._large = Turns(total=lambda: 1)
+        self._threads = ThreadPoolExecutor(each + 2, "codec")
 
-    async def run(self, function: Callable[..., Result], *arguments: Any) -> Result:
-        return await asyncio.get_running_loop().run_in_executor(self._usual, function, *arguments)
+    async def run(self, caller: Caller, work: Callable[[], Result], *, large: bool = False) -> Result:
+        turns = self._large if large else self._ordinary
+        await turns.take(caller.account)
+        running = asyncio.get_running_loop().run_in_executor(self._threads, work)
 
-    async def decode(self, function: Callable[[bytes], Result], data: bytes) -> Result:
-        if (result := await self.run(lambda: None if is_large(data) else function(data))) is not None:
-            return result
-        return await asyncio.get_running_loop().run_in_executor(self._large, function, data)
+        def end_turn(_: object) -> None:
+            running.exception()  # Marks it as seen, in case the caller has left.
+            turns.give_back(caller.account)
 
+        # The turn lasts as long as the work, or a caller could get more turns by hanging up.
+        running.add_done_callback(end_turn)
+        return await asyncio.shield(running)
 
-def is_large(data: bytes) -> bool:
-    try:
-        with Image.open(io.BytesIO(data), formats=FORMATS) as image:
-            # A baseline JPEG is decoded at a reduced size. A progressive one needs all its coefficients at once.
-            reduced = image.format in ("JPEG", "MPO") and not image.info.get("progressive")
-            return image.width * image.height > LARGE_PIXELS * (4 if reduced else 1)
-    except Exception:  # The decoder names the fault.
-        return False
+    async def decode(self, caller: Caller, work: Callable[[bool], Result]) -> Result:
+        """`work` is told whether it may decode a large image, and raises LargeImage if it meets one and may not."""
+        with suppress(LargeImage):
+            return await self.run(caller, lambda: work(False))
+        return await self.run(caller, lambda: work(True), large=True)

@@ -14,6 +14,7 @@ from pixrinse.app.gateway.middleware.gate import Gate
 from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
 from pixrinse.app.gateway.routes import routers
 from pixrinse.app.gateway.service import Service
+from pixrinse.models.decoding.pool import decoders
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
 from pixrinse.workers.queue.base import Dispatcher
@@ -106,6 +107,7 @@ class Gateway:
         log.info("Listening on %s", self.url)
 
     def run(self) -> None:
+        decoders.warm()
         self._server.run([self._socket, *(self._socket.dup() for _ in range(LISTENERS - 1))])
 
     def stop(self) -> None:

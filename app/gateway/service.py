@@ -4,6 +4,7 @@ import itertools
 import secrets
 import time
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any, Self
 
 from numpy.typing import NDArray
@@ -16,7 +17,7 @@ from pixrinse.app.schemas import Options, Timing
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.noise import noise_seed
 from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
-from pixrinse.models.images import decode
+from pixrinse.models.images import decode_bounded
 from pixrinse.models.profile import Profile
 from pixrinse.workers.queue.base import Dispatcher
 from pixrinse.workers.queue.messages import Operation, Task
@@ -32,7 +33,6 @@ class Service:
         self.metrics = Metrics(dispatcher, list(profile.manifest.purifiers))
         self.rate = RateLimit(settings.rate_limit, dispatcher)
         self.codecs = Codecs()
-        self.in_codec = self.codecs.run
         self.task_numbers = itertools.count(secrets.randbits(62))
         self.draining = False
 
@@ -62,8 +62,8 @@ class Service:
     def purifier(self, options: Options) -> str:
         return options.purifier or self.profile.manifest.default_purifier
 
-    def sample(self, data: bytes, options: Options) -> Sample:
-        pixels = decode(data, self.profile.manifest.input)
+    def sample(self, data: bytes, options: Options, allow_large: bool) -> Sample:
+        pixels = decode_bounded(data, self.profile.manifest.input, allow_large)
         seed = noise_seed(pixels, self.dispatcher.secret) if options.seed is None else options.seed
         return Sample(pixels, seed, options.strength)
 
@@ -85,7 +85,7 @@ class Call:
     async def decode(cls, service: Service, data: bytes, options: Options, caller: Caller, request_id: str) -> Self:
         await service.rate.charge(caller)
         started = time.monotonic()
-        sample = await service.codecs.decode(lambda image: service.sample(image, options), data)
+        sample = await service.codecs.decode(caller, partial(service.sample, data, options))
         service.metrics.decoded(time.monotonic() - started)
         return cls(service, caller, request_id, service.purifier(options), sample, started)
 

@@ -111,7 +111,7 @@ class Settings(BaseSettings):
         return Store(self.store_url or str(self.home / "store"))
 
     def load_profile(self) -> Profile:
-        profile = Profile(self.profile)
+        profile = Profile(self.profile) if "profile" in self.model_fields_set else Profile()
         for setting, names in [("ALLOWED", self.allowed_purifiers), ("WORKER", self.worker_purifiers)]:
             if unknown := set(names) - set(profile.manifest.purifiers):
                 raise SetupError(

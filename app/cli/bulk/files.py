@@ -3,17 +3,16 @@
 import itertools
 import mimetypes
 import sys
-from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from PIL import Image, UnidentifiedImageError
+from PIL import Image
 
 from pixrinse.app.cli.terminal import printable
 from pixrinse.models.datasets.classes import some
+from pixrinse.models.decoding.formats import FORMATS, format_of
 from pixrinse.models.errors import CallerError
-from pixrinse.models.images import FORMATS
-from pixrinse.models.system.files import is_clutter
+from pixrinse.models.system.files import files_under
 
 
 @dataclass(frozen=True, slots=True)
@@ -42,7 +41,7 @@ def find_images(paths: list[Path], leave_out: Path | None = None) -> list[File]:
         if not path.is_dir():
             files.append(File(str(path), path.name))
             continue
-        for found in _walk(path, [leave_out.resolve()] if leave_out else []):
+        for _, found in files_under(path, [leave_out] if leave_out else []):
             if _may_be_image(found):
                 files.append(File(str(found), str(found.relative_to(path))))
             else:
@@ -70,29 +69,12 @@ def destinations(files: list[File], out: Path) -> dict[File, File]:
     return places
 
 
-def _walk(folder: Path, closed: list[Path]) -> Iterator[Path]:
-    """Links are followed, but not in a circle. What cannot be read is given as it is, to fail by name."""
-    try:
-        entries = sorted(folder.iterdir())
-    except OSError:
-        yield folder
-        return
-    for entry in entries:
-        if is_clutter(entry.name):
-            continue
-        if not entry.is_dir():
-            if entry.is_file() or not entry.exists():  # Opening a pipe would wait for ever.
-                yield entry
-        elif entry.resolve() not in (above := [*closed, folder.resolve()]):
-            yield from _walk(entry, above)
-
-
 def _may_be_image(path: Path) -> bool:
     named = mimetypes.types_map.get(suffix := path.suffix.lower(), "")
     if named.startswith("image/") or Image.registered_extensions().get(suffix) in FORMATS:
         return True
     try:
-        Image.open(path, formats=FORMATS).close()
-    except Exception as error:  # Any other failure is the decoder's to name.
-        return not isinstance(error, UnidentifiedImageError)
-    return True
+        with path.open("rb") as file:
+            return format_of(file.read(16)) is not None
+    except OSError:  # Reading it then fails by name.
+        return True

@@ -60,7 +60,9 @@ def kserve_routes(service: Service) -> APIRouter:
         if request.query_params:
             raise CallerError("invalid_request", "Options go in the request's `parameters`, not in the query.")
         body, limit = await request.body(), service.settings.max_batch_files
-        inference, images = await service.in_codec(read_inference, body, request.headers.get(JSON_LENGTH), limit)
+        inference, images = await service.codecs.run(
+            request.state.caller, lambda: read_inference(body, request.headers.get(JSON_LENGTH), limit)
+        )
         options = checked(Options, **{k: v for k, v in (inference.parameters or {}).items() if k not in TRANSPORT})
         service.check(options, request.state.role)
         offered = OUTPUTS | DETECTION if options.detect else OUTPUTS

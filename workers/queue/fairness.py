@@ -1,0 +1,105 @@
+"""Shares a gateway's resources among accounts, so that one busy caller cannot shut out the others."""
+
+import asyncio
+import math
+from collections import Counter, deque
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
+
+from pixrinse.workers.queue.messages import queue_full
+
+
+class Shares:
+    """Something that is refused when it runs out, such as places or bytes.
+
+    Twice the capacity exists, and an account may hold no more than it leaves free. So a lone account gets the whole
+    capacity, a second finds room beside it, and n busy ones settle at 2 / (n + 1) of the capacity each.
+    """
+
+    def __init__(self, capacity: Callable[[], int]) -> None:
+        self._capacity = capacity
+        self._held: Counter[str] = Counter()
+        self._total = 0
+
+    def take(self, account: str, amount: int = 1) -> None:
+        """Raises `overloaded` if that would be more than the account's share."""
+        left_free = 2 * self._capacity() - self._total - amount
+        if amount and self._held[account] + amount > left_free:
+            raise queue_full()
+        self._held[account] += amount
+        self._total += amount
+
+    def give_back(self, account: str, amount: int = 1) -> None:
+        self._total -= amount
+        self._held[account] -= amount
+        if not self._held[account]:
+            del self._held[account]
+
+
+class Turns:
+    """Something that is waited for, such as a decoder. A free turn goes to the waiting account that holds fewest.
+
+    `total` and `each` give how many turns there are, and how many one account may hold. Use it from one event loop.
+    """
+
+    def __init__(
+        self, total: Callable[[], float] = lambda: math.inf, each: Callable[[], float] = lambda: math.inf
+    ) -> None:
+        self._total = total
+        self._each = each
+        self._held: Counter[str] = Counter()
+        self._taken = 0
+        self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # The account served longest ago is first.
+        self.waiting = 0
+
+    @asynccontextmanager
+    async def turn(self, account: str) -> AsyncIterator[None]:
+        await self.take(account)
+        try:
+            yield
+        finally:
+            self.give_back(account)
+
+    async def take(self, account: str) -> None:
+        granted = asyncio.get_running_loop().create_future()
+        self._lines.setdefault(account, deque()).append(granted)
+        self._grant()
+        self.waiting += 1
+        try:
+            await granted
+        except asyncio.CancelledError:
+            if granted.cancelled():
+                self._leave_line(account, granted)
+            else:  # The turn came just too late.
+                self.give_back(account)
+            raise
+        finally:
+            self.waiting -= 1
+
+    def give_back(self, account: str) -> None:
+        self._taken -= 1
+        self._held[account] -= 1
+        if not self._held[account]:
+            del self._held[account]
+        if account in self._lines:
+            self._lines[account] = self._lines.pop(account)
+        self._grant()
+
+    def _grant(self) -> None:
+        while self._lines and self._taken < self._total():
+            account = min(self._lines, key=self._held.__getitem__)
+            if self._held[account] >= self._each():
+                return
+            granted = self._lines[account][0]
+            self._leave_line(account, granted)
+            if not granted.cancelled():
+                self._held[account] += 1
+                self._taken += 1
+                granted.set_result(None)
+
+    def _leave_line(self, account: str, granted: asyncio.Future[None]) -> None:
+        line = self._lines.get(account)
+        if line and granted in line:
+            line.remove(granted)
+            if not line:
+                del self._lines[account]
