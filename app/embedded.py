@@ -5,6 +5,7 @@ from contextlib import nullcontext
 
 from pixrinse.app.gateway.server import Gateway, redis_dispatcher
 from pixrinse.workers.inference import warm_engine, work
+from pixrinse.workers.jobs.bell import open_evaluations
 from pixrinse.workers.jobs.child import supervising
 from pixrinse.workers.queue.base import Dispatcher, Inbox
 from pixrinse.workers.queue.memory import MemoryQueue
@@ -13,7 +14,6 @@ from pixrinse.workers.queue.redis.wire import Keys
 from pixrinse.workers.runtime.lifecycle import on_stop_signal
 from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import Settings
-from pixrinse.workers.store.evaluations import Evaluations
 
 
 def run_embedded(settings: Settings, host: str, port: int) -> None:
@@ -46,7 +46,7 @@ def run_embedded(settings: Settings, host: str, port: int) -> None:
     worker.start()
     try:
         # On Redis, evaluations are for `pixrinse worker --jobs`.
-        with nullcontext() if settings.redis_url else supervising(Evaluations(settings.store())):
+        with nullcontext() if settings.redis_url else supervising(open_evaluations(settings, profile)):
             gateway.run()
     finally:
         stop.set()

@@ -10,11 +10,11 @@ from pixrinse.app.gateway.routes.info import info_routes
 from pixrinse.app.gateway.routes.kserve import kserve_routes
 from pixrinse.app.gateway.routes.status import status_routes
 from pixrinse.app.gateway.service import Service
-from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.jobs.bell import open_evaluations
 
 
 def routers(service: Service) -> list[APIRouter]:
-    evaluations = Evaluations(service.settings.store())
+    evaluations = open_evaluations(service.settings, service.profile)
     return [
         inference_routes(service),
         status_routes(service),
