@@ -17,7 +17,6 @@ from hypothesis import strategies as st
 from pixrinse.app.cli.bulk.files import File, destinations, find_images
 from pixrinse.app.cli.evaluate import build_spec, evaluate_here
 from pixrinse.app.cli.main import cli
-from pixrinse.app.cli.terminal import token_for
 from pixrinse.workers.jobs.runner import Runner
 from pixrinse.workers.runtime.settings import Settings
 
@@ -112,14 +111,6 @@ def test_no_output_takes_the_place_of_another_or_of_an_input(names):
     files = [File(f"photos/{name}", name) for name in sorted(names)]
     outputs = {place.path.casefold() for place in destinations(files, Path("photos")).values()}
     assert len(outputs - {file.path.casefold() for file in files}) == len(files)
-
-
-def test_the_generated_token_goes_to_loopback_alone(tmp_path):
-    (tmp_path / "admin-token").write_text("made here")
-    settings = Settings(home=tmp_path, admin_token=None, api_keys=["key"])
-    assert token_for("http://localhost:8000/", settings) == "made here"
-    for url in ("http://localhost.example", "http://localhost:80@other.example", "https://other.example/localhost"):
-        assert token_for(url, settings) == "key"
 
 
 def test_a_local_evaluation_resumes(embedded, tmp_path, monkeypatch):

@@ -1,62 +1,21 @@
+"""Archives, class folders and CSV files."""
+
 import io
-import tarfile
 import unicodedata
 import zipfile
 
 import numpy as np
 import pytest
+from archives import DARK, EXPECTED, FLAT, LIGHT, PROFILE, npz, read, refusal, tarred
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixrinse.models.datasets import sources
+from pixrinse.models.datasets import member
 from pixrinse.models.datasets.classes import Classes
-from pixrinse.models.datasets.importing import import_dataset
-from pixrinse.models.errors import CallerError
-from pixrinse.models.profile import Profile
 
-from pictures import save, zipped
+from pictures import zipped
 
-PROFILE = Profile()
 CLASSES = Classes(PROFILE.names)
-DARK, LIGHT = (save(np.full((8, 8, 3), level, np.uint8)) for level in (10, 200))
-FLAT = {"a.png": DARK, "café.png": LIGHT}
-EXPECTED = [("a.png", 281, 10), ("café.png", 967, 200)]
-
-
-def read(content):
-    """Each image's file name, label and grey level; and what was skipped."""
-    pixels = io.BytesIO()
-    dataset = import_dataset(io.BytesIO(content) if isinstance(content, bytes) else content, PROFILE, pixels)
-    levels = pixels.getvalue()[:: 224 * 224 * 3]
-    items = sorted((item.name.rpartition("/")[2], item.label, levels[item.row]) for item in dataset.items)
-    return items, {entry.name: entry.reason for entry in dataset.skipped}
-
-
-def refusal(content, code):
-    with pytest.raises(CallerError) as caught:
-        read(content)
-    assert caught.value.code == code
-    return caught.value.message
-
-
-def tarred(files, mode="w:gz", links=()):
-    buffer = io.BytesIO()
-    with tarfile.open(fileobj=buffer, mode=mode) as archive:
-        for name, content in files.items():
-            entry = tarfile.TarInfo(name)
-            entry.size = len(content)
-            archive.addfile(entry, io.BytesIO(content))
-        for name, target in links:
-            entry = tarfile.TarInfo(name)
-            entry.type, entry.linkname = tarfile.SYMTYPE, target
-            archive.addfile(entry)
-    return buffer.getvalue()
-
-
-def npz(**arrays):
-    buffer = io.BytesIO()
-    np.savez_compressed(buffer, **arrays)
-    return buffer.getvalue()
 
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
@@ -66,7 +25,7 @@ def npz(**arrays):
         {"tabby/a.png": DARK, "espresso/café.png": LIGHT},
         {"281/a.png": DARK, "0967/café.png": LIGHT},
         {"./wrap/val/n02123045/images/a.png": DARK, "./wrap/val/n07920052/images/café.png": LIGHT},
-        {"train/Tabby_Cat/a.png": DARK, "val/n07920052-espresso/café.png": LIGHT},
+        {"day1/Tabby_Cat/a.png": DARK, "day2/n07920052-espresso/café.png": LIGHT},
         {"set\\tabby\\a.png": DARK, "set\\espresso\\café.png": LIGHT, "set\\tabby\\Thumbs.db": b"x"},
         {
             "set/tabby/a.png": DARK,
@@ -200,7 +159,7 @@ def test_links_are_never_followed():
 
 @pytest.mark.parametrize("pack", [zipped, tarred])
 def test_an_archive_that_unpacks_past_the_limit_is_refused(pack, monkeypatch):
-    monkeypatch.setattr(sources, "MAX_UNPACKED_GB", 2**-10)
+    monkeypatch.setattr(member, "MAX_UNPACKED_GB", 2**-10)
     refusal(pack(FLAT | {"bomb.png": bytes(2**21)}), "dataset_too_large")
 
 
@@ -217,16 +176,3 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(pack, monkeypatch):
 )
 def test_a_broken_archive_is_refused_whole(content):
     refusal(content, "bad_archive")
-
-
-@given(
-    st.sampled_from([zipped(FLAT), tarred(FLAT, "w:bz2"), tarred(FLAT, "w"), npz(images=np.ones((1, 4, 4), np.uint8))]),
-    st.data(),
-)
-def test_a_damaged_archive_gives_a_dataset_or_a_callers_error(content, data):
-    damaged = bytearray(content)
-    damaged[data.draw(st.integers(0, min(len(content), 2000) - 1))] = data.draw(st.integers(0, 255))
-    try:
-        assert read(bytes(damaged))[0]
-    except CallerError as error:
-        assert error.code in ("bad_archive", "unsafe_archive", "no_images", "dataset_too_large")

@@ -4,7 +4,7 @@ import math
 import os
 import time
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypedDict, Unpack
 from urllib.parse import quote
 
 from pydantic import RootModel
@@ -16,10 +16,19 @@ from pixrinse.app.schemas import Status
 from pixrinse.models.datasets.records import DatasetInfo
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.evaluation.records import Progress
-from pixrinse.models.system.files import replacing
+from pixrinse.models.system.files import clean_path, replacing
 
 DATASETS, EVALUATIONS = "/admin/datasets", "/admin/evaluations"
 POLL_S = 0.5
+
+
+class Upload(TypedDict, total=False):
+    name: str | None
+    split: str | None
+    label_column: str | None
+    first_index: int | None
+    labels_from: str | None
+    expires_in: int | None
 
 
 class AdminCalls(Session):
@@ -29,11 +38,13 @@ class AdminCalls(Session):
         return await self._ask(Status, "GET", "/admin/status")
 
     @call
-    async def upload_dataset(self, source: str | os.PathLike[str] | bytes) -> DatasetInfo:
-        """A folder, or a zip, tar or .npz."""
+    async def upload_dataset(self, source: str | os.PathLike[str] | bytes, **options: Unpack[Upload]) -> DatasetInfo:
+        """A folder; or a zip, tar, .npz or Parquet file. The keywords are those of `POST /admin/datasets`."""
         await self._request("GET", "/admin/status")  # A wrong address or token should not cost an upload.
+        name = "dataset" if isinstance(source, bytes) else clean_path(Path(source).resolve().name)
         with await self._blocking(archive, source) as file:
-            return await self._ask(DatasetInfo, "POST", DATASETS, files={"file": ("dataset", file)}, timeout=None)
+            files = {"file": (name, file)}
+            return await self._ask(DatasetInfo, "POST", DATASETS, files=files, params=options, timeout=None)
 
     @call
     async def datasets(self) -> list[DatasetInfo]:

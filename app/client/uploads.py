@@ -2,6 +2,7 @@
 
 import io
 import os
+import shutil
 import tempfile
 import zipfile
 from pathlib import Path
@@ -37,5 +38,13 @@ def archive(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
     file = tempfile.TemporaryFile()  # noqa: SIM115
     with zipfile.ZipFile(file, "w") as zipped:
         for name, member in files_under(path):
-            zipped.writestr(clean_path(name), member.read_bytes())
+            _add(zipped, clean_path(name), member)
     return file
+
+
+def _add(zipped: zipfile.ZipFile, name: str, path: Path) -> None:
+    """A dangling link is sent as an empty file, so that the service lists it as skipped."""
+    with zipped.open(name, "w", force_zip64=True) as entry:
+        if path.exists():
+            with path.open("rb") as file:
+                shutil.copyfileobj(file, entry)

@@ -2,7 +2,6 @@
 
 import logging
 import tempfile
-from contextlib import ExitStack
 from dataclasses import dataclass
 from hashlib import file_digest
 from pathlib import Path
@@ -11,7 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pixrinse.models.datasets.classes import Classes, some
-from pixrinse.models.datasets.importing import read_files
+from pixrinse.models.datasets.contents import survey
+from pixrinse.models.datasets.decoding import decode_images
+from pixrinse.models.datasets.labelling import Labeller, no_images
+from pixrinse.models.datasets.records import LabelOptions
 from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
 from pixrinse.models.images import Pixels
@@ -22,7 +24,7 @@ log = logging.getLogger(__name__)
 @dataclass(frozen=True)
 class Labelled:
     pixels: Pixels  # Mapped from a temporary file, so it may be larger than memory.
-    labels: NDArray[np.int64]  # -1 where an image has none.
+    labels: NDArray[np.int64]
     names: list[list[str]]
     digest: str
 
@@ -34,20 +36,26 @@ class Labelled:
         return np.concatenate(kept), np.concatenate(held)
 
 
-def read_labelled(source: Path, geometry: Geometry, names: list[list[str]] | None = None) -> Labelled:
+def read_labelled(
+    source: Path, geometry: Geometry, names: list[list[str]] | None = None, options: LabelOptions | None = None
+) -> Labelled:
     """Without `names`, the classes are whatever the folders or the table of labels call them."""
-    with ExitStack() as stack:
-        scratch = stack.enter_context(tempfile.TemporaryFile())
-        files = read_files(source if source.is_dir() else stack.enter_context(source.open("rb")), geometry, scratch)
+    options = options or LabelOptions()
+    with survey(source, options.split) as contents, tempfile.TemporaryFile() as scratch:
+        labeller = Labeller(contents, options, Classes(names or [], options.first_index))
         # In a label file, a comma would start another name.
-        names = names or [[" ".join(name.replace(",", " ").split())] for name in files.class_names()]
-        items = files.items(Classes(names))
-        labels = np.full(len(files.rows), -1)
-        labels[[item.row for item in items]] = [-1 if item.label is None else item.label for item in items]
-        if len(set(labels.tolist()) - {-1}) < 2:
+        names = names or [[" ".join(name.replace(",", " ").split())] for name in labeller.class_names()]
+        labelling = labeller.label(Classes(names, options.first_index))
+        decoded = decode_images(contents, labelling.labels, geometry, scratch)
+        if not decoded.images:
+            raise no_images(decoded.skipped)
+        found = [labelling.labels[name] for name in decoded.images]
+        if len(set(found)) < 2:
             message = f"{source} must hold at least two classes: a folder for each, or a labels.csv."
             raise CallerError("bad_labels", message)
-        if skipped := [f"{name!r}: {reason}" for name, reason in sorted(files.skipped.items())]:
+        labels = np.array(found, np.int64)
+        skipped = [f"{name!r}: {reason}" for name, reason in sorted((decoded.skipped | labelling.skipped).items())]
+        if skipped:
             log.warning("Skipping %d of the files. %s", len(skipped), some(skipped, 5))
         scratch.seek(0)
         digest = file_digest(scratch, "sha256")

@@ -1,36 +1,56 @@
 """The routes for datasets. The gate has already checked the admin token."""
 
-from fastapi import APIRouter, Request
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Annotated
+
+from fastapi import APIRouter, FastAPI, Query, Request
 from fastapi.concurrency import run_in_threadpool
 from starlette.datastructures import UploadFile
 
 from pixrinse.app.gateway.bodies.uploads import documented_body
-from pixrinse.models.datasets.importing import Dataset
-from pixrinse.models.datasets.records import DatasetInfo
+from pixrinse.models.datasets.records import DatasetInfo, UploadOptions
 from pixrinse.models.errors import CallerError
 from pixrinse.models.profile import Profile
+from pixrinse.workers.runtime.lifecycle import repeating
 from pixrinse.workers.store.evaluations import Evaluations
+from pixrinse.workers.store.sweep import Sweeper
+
+SWEEP_S = 5
 
 
 def dataset_routes(evaluations: Evaluations, profile: Profile) -> APIRouter:
-    router = APIRouter(prefix="/admin/datasets", tags=["datasets"])
     datasets = evaluations.datasets
 
+    @asynccontextmanager
+    async def sweeping(_: FastAPI) -> AsyncIterator[None]:
+        with repeating(Sweeper(datasets.store).sweep, SWEEP_S):
+            yield
+
+    router = APIRouter(prefix="/admin/datasets", tags=["datasets"], lifespan=sweeping)
+
+    def add(file: UploadFile, options: UploadOptions) -> DatasetInfo:
+        dataset_id, dataset = datasets.add(file.file, profile, options.named_after(file.filename or ""))
+        return dataset.describe(dataset_id, profile)
+
     @router.post("", status_code=201, openapi_extra=documented_body(raw=False))
-    async def upload_dataset(request: Request) -> DatasetInfo:
-        """A zip or tar (of class folders, of images and a labels CSV, or of images alone), or an .npz."""
+    async def upload_dataset(request: Request, options: Annotated[UploadOptions, Query()]) -> DatasetInfo:
+        """A zip or tar of images, with class folders or a file of labels or neither; an .npz; or a Parquet file."""
         async with request.form(max_files=1, max_fields=16) as form:
-            if not isinstance(file := form.get("file"), UploadFile):
+            file = form.get("file")
+            if not isinstance(file, UploadFile):
                 raise CallerError("missing_file", "Send the archive as the multipart file `file`.")
-            return _describe(*await run_in_threadpool(datasets.add, file.file, profile))
+            for name in form.keys() & UploadOptions.model_fields.keys():
+                raise CallerError("invalid_request", f"{name} is a query parameter, not a form field.")
+            return await run_in_threadpool(add, file, options)
 
     @router.get("")
     def list_datasets() -> list[DatasetInfo]:
-        return [get_dataset(dataset_id) for dataset_id in datasets.ids()]
+        return datasets.describe_all(profile)
 
     @router.get("/{dataset_id}")
     def get_dataset(dataset_id: str) -> DatasetInfo:
-        return _describe(dataset_id, datasets.get(dataset_id))
+        return datasets.describe(dataset_id, profile)
 
     @router.delete("/{dataset_id}", status_code=204)
     def delete_dataset(dataset_id: str) -> None:
@@ -38,7 +58,3 @@ def dataset_routes(evaluations: Evaluations, profile: Profile) -> APIRouter:
         evaluations.delete_dataset(dataset_id)
 
     return router
-
-
-def _describe(dataset_id: str, dataset: Dataset) -> DatasetInfo:
-    return DatasetInfo(id=dataset_id, images=len(dataset.items), labelled=dataset.labelled, skipped=dataset.skipped)
