@@ -77,6 +77,7 @@ def in_process(stack, settings, profile, engine):
 @pytest.fixture(params=["memory", "redis"])
 def start(request, tmp_path, profile):
     def start(worker=True, **options):
+        options.setdefault("guard", False)  # To the guard, neighbouring greys are near-duplicates.
         settings = Settings(home=tmp_path, redis_url=stack.settings.get("redis_url"), **options)
         engine = Puppet()
         service = in_process(stack, settings, profile, engine if worker else None)

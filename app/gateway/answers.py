@@ -1,6 +1,7 @@
 """What the inference calls answer with."""
 
 import asyncio
+from functools import partial
 
 import numpy as np
 
@@ -20,12 +21,15 @@ async def classification(
 ) -> Classification:
     threshold = threshold_of(service.profile, service.purifier(options)) if options.detect else None
     call = await Call.decode(service, data, options, caller, request_id)
-    logits = await call.run("classify")
+    query = await service.probes.recognise(caller, call.sample, request_id)
+    logits = await service.probes.guard.classify(query, call.purifier, partial(call.run, "classify", None))
     suspicious = score = None
     if threshold is not None:
         score = float(suspicion(await call.run("classify", "none"), logits))
-        service.metrics.detected(suspicious := score > threshold)
-    scores = probabilities(logits)
+        suspicious = score > threshold
+        service.metrics.detected(suspicious)
+        score = float(query.shown(score))
+    scores = query.shown(probabilities(logits))
     top = [
         Prediction(label=service.profile.labels[index], class_id=index, confidence=round(float(scores[index]), 6))
         for index in np.argsort(-logits, kind="stable")[: options.top_k].tolist()
@@ -62,5 +66,6 @@ async def classifications(
 
 async def purified_png(service: Service, data: bytes, options: Options, caller: Caller, request_id: str) -> bytes:
     call = await Call.decode(service, data, options, caller, request_id)
-    pixels = await call.run("purify")
+    query = await service.probes.recognise(caller, call.sample, request_id)
+    pixels = await call.run("purify", sample=query.sample_to_show)
     return await service.codecs.run(caller, lambda: encode_png(pixels))

@@ -35,6 +35,9 @@ class Metrics(Collector):
         stages = histogram("stage_seconds", "An image's time in each stage.", SECONDS, "stage")
         self._decode, self._queue, self._inference = map(stages.labels, ("decode", "queue", "inference"))
         self._batch_size = histogram("batch_size", "For each image, the size of the batch that it ran in.", SIZES)
+        self._probes = cache(
+            counter("probes", "Images that were near-duplicates of a caller's earlier ones.", "caller").labels
+        )
         detections = counter("detections", "Images checked with detect=true.", "suspicious")
         self._detections = {True: detections.labels("true"), False: detections.labels("false")}
 
@@ -52,6 +55,10 @@ class Metrics(Collector):
         self._inference.observe(inference := reply.inference_ms / 1000)
         self._queue.observe(max(0, seconds - inference))
         self._batch_size.observe(reply.batch_size)
+
+    def guarded(self, caller: str, near_duplicate: bool) -> None:
+        """A caller's series starts at zero with their first image, so that an alert sees its first rise."""
+        self._probes(caller).inc(int(near_duplicate))
 
     def detected(self, suspicious: bool) -> None:
         self._detections[bool(suspicious)].inc()

@@ -36,6 +36,7 @@ STATUSES = {
     "unsupported_format": 415,
     "overloaded": 429,
     "rate_limited": 429,
+    "probe_limited": 429,
     "not_ready": 503,
     "decoder_unavailable": 503,
     "draining": 503,

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from pixrinse.app.gateway.access import Caller, Role
 from pixrinse.app.gateway.codecs import Codecs
 from pixrinse.app.gateway.metrics import Metrics
+from pixrinse.app.gateway.probes import Probes
 from pixrinse.app.gateway.rate import RateLimit
 from pixrinse.app.schemas import Options, Timing
 from pixrinse.models.engines.base import Sample
@@ -31,6 +32,7 @@ class Service:
         self.dispatcher = dispatcher
         self.model = {"model_name": profile.manifest.name, "model_version": profile.manifest.version}
         self.metrics = Metrics(dispatcher, list(profile.manifest.purifiers))
+        self.probes = Probes(settings, dispatcher, self.metrics)
         self.rate = RateLimit(settings.rate_limit, dispatcher)
         self.codecs = Codecs()
         self.task_numbers = itertools.count(secrets.randbits(62))

@@ -16,6 +16,11 @@ def noise_seed(pixels: Pixels, secret: str) -> int:
     return int.from_bytes(hmac.digest(secret.encode(), pixels.tobytes(), "sha256"))
 
 
+def derived_seed(seed: int, purpose: str) -> int:
+    """A seed whose noise says nothing of that of `seed`."""
+    return int.from_bytes(hmac.digest(seed_words(seed).tobytes(), purpose.encode(), "sha256"))
+
+
 def seed_words(seed: int) -> NDArray[np.uint64]:
     return np.frombuffer((seed % 2**256).to_bytes(32, "little"), "<u8")
 

@@ -33,6 +33,13 @@ class Dispatcher(ABC):
     async def count(self, name: str, window_s: int) -> tuple[int, float]:
         """Add one to a counter that lapses `window_s` after it began. Gives the count, and the seconds left."""
 
+    async def share(self, entry: bytes, lifetime_s: int) -> list[tuple[bytes, float]]:
+        """Adds an entry to the guard's log. Gives those that this gateway has not had yet, with their ages in seconds.
+
+        All gateways get the entries in one order. A gateway that is alone has only its own.
+        """
+        return [(entry, 0)]
+
     async def dead_letters(self) -> list[DeadLetter]:
         return []
 

@@ -34,6 +34,9 @@ class MemoryQueue(Dispatcher, Inbox):
         while self._counters and self._counters[oldest := next(iter(self._counters))][1] <= now:
             del self._counters[oldest]
         count, end = self._counters.get(name, (0, now + window_s))
+        if end <= now:  # It has lapsed behind a counter with a longer window.
+            del self._counters[name]
+            count, end = 0, now + window_s
         self._counters[name] = count + 1, end
         return count + 1, end - now
 

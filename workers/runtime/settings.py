@@ -38,6 +38,8 @@ class Settings(BaseSettings):
     trusted_proxies: Annotated[list[IPvAnyNetwork], NoDecode] = []
     cors_origins: CommaSeparated = []
     rate_limit: PositiveInt | None = None
+    guard: bool = True
+    probe_limit: NonNegativeInt | None = None
 
     max_upload_mb: PositiveInt = 128
     max_dataset_mb: PositiveInt = 4096

@@ -17,6 +17,7 @@ from pixrinse.models.errors import ServiceError
 from pixrinse.workers.queue.base import Dispatcher
 from pixrinse.workers.queue.messages import DeadLetter, Task, queue_full
 from pixrinse.workers.queue.redis import scripts
+from pixrinse.workers.queue.redis.shared_log import SharedLog
 from pixrinse.workers.queue.redis.wire import RATE_PREFIX, SECRET_KEY, Keys, pack_task, unpack_reply, unpack_worker
 
 log = logging.getLogger(__name__)
@@ -50,6 +51,7 @@ class RedisDispatcher(Dispatcher):
             self._redis.register_script, (scripts.ADMIT, scripts.COUNT, scripts.SURVEY)
         )
         self._keys = keys
+        self._log = SharedLog(self._redis, keys.signatures, self._ask)
         self._share_secret = share_secret
         name = uuid.uuid4().hex
         self._replies = f"{keys.prefix}:replies:{name}"
@@ -93,6 +95,9 @@ class RedisDispatcher(Dispatcher):
     async def count(self, name: str, window_s: int) -> tuple[int, float]:
         count, left_ms = await self._ask(self._count([RATE_PREFIX + name], [window_s]))
         return count, left_ms / 1000
+
+    async def share(self, entry: bytes, lifetime_s: int) -> list[tuple[bytes, float]]:
+        return await self._log.share(entry, lifetime_s)
 
     async def dead_letters(self) -> list[DeadLetter]:
         letters = await self._ask(self._redis.lrange(self._keys.dead_letters, 0, -1))

@@ -30,6 +30,15 @@ redis.call('EXPIRE', KEYS[1], ARGV[1], 'NX')
 return {{count, redis.call('PTTL', KEYS[1])}}
 """
 
+# Keys: the guard's log. Arguments: an entry, the last id that the gateway has had, the log's length and lifetime.
+# Gives the entries after that id, the new one last.
+SHARE = f"""{_ALWAYS}
+local id = redis.call('XADD', KEYS[1], 'MAXLEN', '~', ARGV[3], '*', 'entry', ARGV[1])
+redis.call('XTRIM', KEYS[1], 'MINID', string.format('%d', id:match('%d+') - ARGV[4] * 1000))
+redis.call('EXPIRE', KEYS[1], ARGV[4])
+return redis.call('XRANGE', KEYS[1], '(' .. ARGV[2], '+')
+"""
+
 # A gateway's heartbeat. Keys: gateways, workers, the secret, then streams. Arguments: itself, its lapse, its secret.
 SURVEY = f"""{_ALWAYS}{_ROLL_CALL}
 local new = present(KEYS[1], ARGV[1], ARGV[2])

@@ -27,6 +27,7 @@ class Keys:
         self.tasks = {name: f"{self.prefix}:tasks:{name}" for name in profile.manifest.purifiers}
         self.workers = f"{self.prefix}:workers"  # Each is scored by when its heartbeat lapses.
         self.gateways = f"{self.prefix}:gateways"  # Likewise.
+        self.signatures = f"{self.prefix}:signatures"  # The log of the guard against repeated queries.
         self.dead_letters = f"{self.prefix}:dead-letters"
 
 
