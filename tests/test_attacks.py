@@ -12,11 +12,14 @@ from torch.nn import functional as F
 
 from pixrinse.models.attacks import ATTACKS
 from pixrinse.models.attacks.carlini_wagner import FIRST_WEIGHT
+from pixrinse.models.attacks.forms import pgd_in_form
 from pixrinse.models.attacks.victim import Goal, Victim, lengths
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.evaluation.attacker import run_attack
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.spec import AttackSpec
+
+OFFLINE = [name for name, kind in ATTACKS.items() if "classifier" in kind.threats and not kind.universal]
 
 
 @pytest.fixture(scope="module")
@@ -89,9 +92,7 @@ def test_minimal_attacks_survive_rounding(digits, options):
     assert fooled(digits, within_budget(digits[1], attack(digits, **options), "l2", None)) > 0.97
 
 
-@pytest.mark.parametrize(
-    "name", [name for name, kind in ATTACKS.items() if "epsilon" in kind.options and not kind.universal]
-)
+@pytest.mark.parametrize("name", [name for name in OFFLINE if "epsilon" in ATTACKS[name].options])
 def test_more_budget_fools_more_and_a_huge_one_fools_nearly_all(digits, name):
     few = digits[0], digits[1][:30], digits[2][:30]
     small, large = (
@@ -126,7 +127,7 @@ def test_averaging_over_draws_beats_a_single_draw(digits):
     assert many > one + 0.1
 
 
-@pytest.mark.parametrize("name", [name for name, kind in ATTACKS.items() if not kind.universal])
+@pytest.mark.parametrize("name", OFFLINE)
 def test_every_attack_works_on_a_random_victim(digits, name):
     network, images, labels = few = digits[0], digits[1][:16], digits[2][:16]
     victim = Victim(lambda x: network(x + 0.02 * torch.randn_like(x)), draws=2)
@@ -159,9 +160,26 @@ def test_the_harness_leaves_the_whole_budget_and_a_specification_survives_storag
     assert AttackSpec.model_validate_json(spec.model_dump_json()) == spec
 
 
-@pytest.mark.parametrize("name", ATTACKS)
-@pytest.mark.parametrize("threat", ["transfer", "classifier", "adaptive"])
-def test_every_attack_has_defaults_under_every_threat(name, threat):
+@pytest.mark.parametrize("form", ["grey", "smooth"])
+def test_a_change_keeps_its_form_and_its_budget_and_still_works(form):
+    torch.manual_seed(0)
+    weights = torch.randn(1, 3, 4, 4)
+
+    def model(x):
+        lead = ((F.adaptive_avg_pool2d(x, 4) - 0.5) * weights).sum((1, 2, 3))
+        return torch.stack([lead, -lead], 1)
+
+    images = torch.full((2, 3, 16, 16), 0.5)
+    attacked = pgd_in_form(Victim(model), images, Goal(torch.zeros(2, dtype=torch.long)), 0.1, 10, form)
+    change = attacked - images
+    assert change.abs().max() == pytest.approx(0.1, abs=1e-6)
+    assert (model(attacked)[:, 0] < -1).all()
+    assert torch.equal(change[:, 0], change[:, 1]) == (form == "grey")
+    assert (change.diff().abs().max() < 0.101) == (form == "smooth")
+
+
+@pytest.mark.parametrize(("name", "threat"), [(name, threat) for name in ATTACKS for threat in ATTACKS[name].threats])
+def test_every_attack_has_defaults_under_each_of_its_threats(name, threat):
     spec = AttackSpec(name=name, threat=threat)
     assert AttackSpec.model_validate_json(spec.model_dump_json()) == spec
     assert (spec.surrogate is not None, spec.draws is not None) == (threat == "transfer", threat == "adaptive")

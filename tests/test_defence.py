@@ -147,4 +147,7 @@ def test_each_threat_sees_the_model_that_it_should(profile, samples, options, pu
         torch.manual_seed(0)
         outputs.append(model(images_of(samples).to(attacker.device)))
     torch.testing.assert_close(*outputs, atol=0.02, rtol=0)
+    assert len(attacker.branches(AttackSpec(name="pgd", **options), purifier, None)) == (
+        3 if purifier == "pix2pix" else 1
+    )
     assert victim.draws == (20 if purifier == "pix2pix" else 1)

@@ -161,7 +161,7 @@ def test_a_bad_specification_is_refused_at_submission(embedded, spec, cause):
 
 def test_the_default_suite_covers_every_threat(embedded):
     job = embedded.http.post(f"{submit(embedded.http)}/cancel", headers=ADMIN).json()
-    assert {attack["threat"] for attack in job["spec"]["attacks"]} == {"transfer", "classifier", "adaptive"}
+    assert {attack["threat"] for attack in job["spec"]["attacks"]} == {"transfer", "classifier", "query", "adaptive"}
     assert job["spec"]["purifiers"] == ["none", "pix2pix"]
 
 

@@ -18,6 +18,7 @@ class Attack:
     minimal: bool = False  # It stops near the decision boundary, which bfloat16 would move.
     gradients: bool = True
     universal: bool = False  # It gives one perturbation for each target class, fitted to other images.
+    threats: tuple[str, ...] = ("classifier", "transfer", "adaptive")  # The first is the default.
 
 
 ATTACKS = {
@@ -34,6 +35,12 @@ ATTACKS = {
         minimal=True,
     ),
     "upset": Attack("upset:upset", {"epsilon": 0.1, "steps": 20, "step_size": 0.1, "targets": 2}, universal=True),
-    "square": Attack("square:square", BOUNDED | {"steps": 1000}, gradients=False),
+    "square": Attack(
+        "square:square",
+        BOUNDED | {"steps": 1000},
+        gradients=False,
+        threats=("classifier", "transfer", "adaptive", "query"),
+    ),
+    "retry": Attack("retry:retry", BOUNDED | {"steps": 20, "form": "colour", "tries": 30}, threats=("query",)),
     "autoattack": Attack("autoattack:autoattack", {"epsilon": 4 / 255, "norm": "linf"}, minimal=True),
 }

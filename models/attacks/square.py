@@ -27,6 +27,6 @@ def square(victim: Victim, images: Tensor, goal: Goal, epsilon: float, steps: in
         candidate = best.clone()
         candidate[window] = (images[window] + corners(1)).clamp(0, 1)
         margin = goal.margin(victim.logits(candidate))
-        better = margin > best_margin
+        better = margin >= best_margin  # Taking ties keeps the search moving where scores are coarse.
         best[better], best_margin[better] = candidate[better], margin[better]
     return best

@@ -19,6 +19,7 @@ class Victim:
 
     model: Model
     draws: int = 1
+    service: Model | None = None  # What an attacker with an API key can call. It has no gradient.
 
     @torch.no_grad()
     def logits(self, images: Tensor) -> Tensor:

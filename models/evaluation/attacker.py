@@ -3,16 +3,17 @@
 import copy
 import importlib
 from collections.abc import Callable
-from functools import lru_cache
+from functools import lru_cache, partial
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from pixrinse.models.attacks.victim import Victim
+from pixrinse.models.attacks.victim import Goal, Model, Victim
 from pixrinse.models.defence import Defence
 from pixrinse.models.engines.cuda.fusion import fuse_purifier
 from pixrinse.models.errors import CallerError
+from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.loading.classifiers import load_classifier, load_surrogate
 from pixrinse.models.networks.classifier import Classifier
@@ -31,20 +32,40 @@ class Attacker:
         self._classifier = lru_cache(maxsize=4)(self._load_classifier)
 
     def victim(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> Victim:
-        """`tick` is called before every pass through the model, and may raise to end the attack."""
+        """The whole model that the threat shows the attacker. `purifier` counts only under the adaptive threat.
+
+        `tick` is called before every pass through the model, and may raise to end the attack.
+        """
+        defence = self._defence(spec, purifier)
+        return self._as_victim(defence, defence, spec, tick)
+
+    def branches(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> list[Victim]:
+        """What to attack in turn: for a purifier with two looks, each of them alone and the choice between them."""
+        defence = self._defence(spec, purifier)
+        looks = defence.purifier.looks()
+        models: list[Model] = [defence]
+        if len(looks) > 1:  # The first look is the cheapest, and if it is sure of a wrong class, it is the only one.
+            first, full = (partial(defence.look, look) for look in looks)
+            models = [first, defence, full]
+        return [self._as_victim(model, defence, spec, tick) for model in models]
+
+    def _defence(self, spec: AttackSpec, purifier: str) -> Defence:
+        purifier = purifier if spec.threat == "adaptive" else "none"
         dtype = torch.float32 if spec.attack.minimal else gradient_dtype(self.device)
         adapter = self.profile.adapter(self.profile.manifest.default_purifier if spec.adapted else purifier)
-        defence = Defence(self._quick_purifier(purifier, dtype), self._classifier(spec.surrogate, adapter, dtype))
+        return Defence(self._quick_purifier(purifier, dtype), self._classifier(spec.surrogate, adapter, dtype))
 
-        def model(images: Tensor) -> Tensor:
+    def _as_victim(self, model: Model, defence: Defence, spec: AttackSpec, tick: Callable[[], None]) -> Victim:
+        size = self.profile.manifest.input.size
+        has_purifier = type(defence.purifier) is not Purifier
+
+        def ticking(images: Tensor) -> Tensor:
             tick()
-            size = self.profile.manifest.input.size
-            if purifier != "none" and images.shape[-1] != size:  # A purifier takes one size, whatever the attack tries.
+            if has_purifier and images.shape[-1] != size:  # A purifier takes one size, whatever the attack tries.
                 images = torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
-            logits: Tensor = defence(images)
-            return logits
+            return model(images)
 
-        return Victim(model, (spec.draws or 1) if defence.purifier.random else 1)
+        return Victim(ticking, (spec.draws or 1) if defence.purifier.random else 1)
 
     def _load_purifier(self, name: str) -> Purifier:
         return load_purifier(self.profile, name).to(self.device)
@@ -69,3 +90,29 @@ def run_attack(spec: AttackSpec, victim: Victim, images: Tensor, goal: Any) -> T
     options = spec.model_dump(include=spec.attack.options.keys() - {"targeted", "targets"})
     result: Tensor = function(victim, images, goal, **options)
     return result
+
+
+def attack_branches(spec: AttackSpec, branches: list[Victim], whole: Victim, images: Tensor, goal: Goal) -> Tensor:
+    """For each image, the attack on a branch that does most against the whole model, as the attacker can judge it.
+
+    An image that already wins under every one of the attacker's draws is not attacked again.
+    """
+    if len(branches) == 1:
+        return run_attack(spec, branches[0], images, goal)
+    best = images.clone()
+    best_merit = torch.full((len(images),), -torch.inf, device=images.device)
+    rows = torch.arange(len(images), device=images.device)
+    for branch in branches:
+        attacked = run_attack(spec, branch, images[rows], goal[rows]).detach()
+        attacked = within_budget(images[rows], attacked, spec.norm, spec.epsilon)
+        with torch.no_grad():
+            margins = torch.stack([goal[rows].margin(whole.model(attacked)) for _ in range(whole.draws)])
+        wins = (margins > 0).sum(0)
+        merit = wins + margins.mean(0).sigmoid()  # The margin only breaks ties.
+        better = merit > best_merit[rows]
+        best[rows[better]] = attacked[better]
+        best_merit[rows[better]] = merit[better]
+        rows = rows[wins < whole.draws]
+        if not len(rows):
+            break
+    return best

@@ -18,8 +18,9 @@ from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.datasets.importing import Item
 from pixrinse.models.engines.base import Engine, Sample
 from pixrinse.models.engines.noise import Floats, noise_seed
-from pixrinse.models.evaluation.attacker import Attacker, run_attack
+from pixrinse.models.evaluation.attacker import Attacker, attack_branches, run_attack
 from pixrinse.models.evaluation.budget import within_budget
+from pixrinse.models.evaluation.endpoint import Endpoint
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Certificates, Scores, ShardResult
 from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec
@@ -45,16 +46,18 @@ class Harness:
         step, positions = self.plan.step(shard), self.plan.images(shard)
         pixels = clean = self.read(positions)
         labels = [item.label for item in self.items[positions.start : positions.stop] if item.label is not None]
-        targets, seconds = None, 0.0
+        targets, answers, seconds = None, None, 0.0
         if attack := step.attack:
             labels = labels or self._predicted(positions)
             victim = self.attacker.victim(attack, step.target, self.tick)
             started = time.perf_counter()
-            pixels, targets = self._craft(attack, victim, shard, clean, labels)
+            pixels, targets, answers = self._craft(attack, victim, shard, clean, labels)
             seconds = time.perf_counter() - started
         delta = (pixels.astype(float) - clean).reshape(len(clean), -1) / 255
         raw, bare = self._score("none", pixels)
         scores = {"none": bare} | {name: self._score(name, pixels, raw)[1] for name in step.purifiers if name != "none"}
+        if answers:  # Under the query threat, what counts is what the caller was told.
+            scores[step.target] = Scores(predictions=[[answer] for answer in answers], ms=scores[step.target].ms)
         if not labels:
             labels = self._predictions[positions] = raw.argmax(1).tolist()
         result = ShardResult(
@@ -64,7 +67,7 @@ class Harness:
             linf=np.abs(delta).max(1).tolist(),
             l2=np.linalg.norm(delta, axis=1).tolist(),
             attack_seconds=seconds,
-            exact_gradient=self.attacker.purifier(step.target).exact_gradient,
+            exact_gradient=bool(answers) or self.attacker.purifier(step.target).exact_gradient,
             scores=scores,
             certificates=self._certify(step.certify, clean) if step.certify else None,
         )
@@ -76,8 +79,11 @@ class Harness:
         return [Sample(image, noise_seed(image, self.secret) + draw) for image in pixels]
 
     def logits(self, purifier: str, pixels: Pixels, draw: int = 0) -> Floats:
+        return self._classify(purifier, self.samples(pixels, draw))
+
+    def _classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """On all of the engine's streams, as a busy worker would."""
-        samples = self.samples(pixels, draw)
+        self.tick()
         size = min(self.engine.batch_size, -(-len(samples) // self.engine.streams))
         batches = [samples[start : start + size] for start in range(0, len(samples), size)]
         return np.concatenate(list(self._streams.map(partial(self.engine.classify, purifier), batches)))
@@ -119,7 +125,9 @@ class Harness:
 
     def _craft(
         self, attack: AttackSpec, victim: Victim, shard: int, clean: Pixels, labels: list[int]
-    ) -> tuple[Pixels, list[int] | None]:
+    ) -> tuple[Pixels, list[int] | None, list[int] | None]:
+        """The attacked images; their target classes, if any; and under the query threat, the service's answers."""
+        purifier = self.plan.step(shard).target
         positions, images, targets = self.plan.images(shard), self._images(clean), None
         classes = range(len(self.attacker.profile.labels))
         key = f"{self.plan.spec.seed} {self.plan.step(shard).title}"
@@ -132,8 +140,15 @@ class Harness:
             attacked = images + torch.stack([self._pattern(attack, victim, key, p % 2, target) for p, target in aims])
         else:
             goal = Goal(torch.tensor(targets or labels, device=images.device), targeted=bool(targets))
-            attacked = run_attack(attack, victim, images, goal)
-        return to_pixels(within_budget(images, attacked.detach(), attack.norm, attack.epsilon)), targets
+            if attack.threat == "query":
+                service = Endpoint(partial(self._classify, purifier), self.secret, attack, images, goal)
+                model = victim.model if attack.attack.gradients else service
+                run_attack(attack, Victim(model, service=service), images, goal)
+                return service.pixels, targets, service.classes
+            attacked = attack_branches(
+                attack, self.attacker.branches(attack, purifier, self.tick), victim, images, goal
+            )
+        return to_pixels(within_budget(images, attacked.detach(), attack.norm, attack.epsilon)), targets, None
 
     def _pattern(self, attack: AttackSpec, victim: Victim, key: str, parity: int, target: int) -> Tensor:
         """For the images at even positions it is fitted to those at odd ones, and the reverse."""

@@ -18,7 +18,7 @@ class Step:
     @property
     def target(self) -> str:
         """The purifier that the attacker sees."""
-        return self.purifiers[0] if self.attack and self.attack.threat == "adaptive" else "none"
+        return self.purifiers[0] if self.attack and self.attack.meets_purifier else "none"
 
     @property
     def title(self) -> str:
@@ -30,7 +30,7 @@ class Step:
     def cost(self) -> int:
         """Roughly, in passes through the classifier. It only weights the progress."""
         attack = self.attack
-        passes = 2 * (attack.steps or 1) * (attack.searches or 1) if attack else 0
+        passes = 2 * (attack.steps or 1) * (attack.searches or 1) + (attack.tries or 0) if attack else 0
         scoring = len(self.purifiers) + (self.certify.draws if self.certify else 0)
         return scoring + passes * ((attack.draws or 1) if attack and self.target != "none" else 1)
 
@@ -42,7 +42,7 @@ class Plan:
         self.count = min(spec.limit or available, available)
         self.steps = [Step(None, spec.purifiers, spec.certify)]
         for attack in spec.attacks:
-            groups = [[name] for name in spec.purifiers] if attack.threat == "adaptive" else [spec.purifiers]
+            groups = [[name] for name in spec.purifiers] if attack.meets_purifier else [spec.purifiers]
             self.steps += [Step(attack, group) for group in groups]
         self.chunks = -(-self.count // self.spec.batch)
         self.shards = self.chunks * len(self.steps)

@@ -2,7 +2,7 @@
 
 import math
 import re
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, Self, cast
 
 from pydantic import BaseModel, ConfigDict, Field, WithJsonSchema, field_serializer, field_validator, model_validator
 from pydantic_core.core_schema import ValidationInfo
@@ -10,7 +10,7 @@ from pydantic_core.core_schema import ValidationInfo
 from pixrinse.models.assurance.sampling import Sampling
 from pixrinse.models.attacks import ATTACKS, Attack, Form
 
-Threat = Literal["transfer", "classifier", "adaptive"]
+Threat = Literal["transfer", "classifier", "query", "adaptive"]
 Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number", "string"], "examples": ["4/255"]})]
 
 ALIASES = {"carliniwagner": "cw", "cwl2": "cw", "bim": "ifgsm"}
@@ -36,6 +36,7 @@ class AttackSpec(BaseModel):
     step_size: Size | None = None
     targeted: bool | None = Field(None, description="Aim each image at a random wrong class.")
     form: Form | None = Field(None, description="Whether the change is free, alike in all channels, or half as fine.")
+    tries: int | None = Field(None, ge=1, le=10_000, description="How many times the attacked image is sent.")
     overshoot: float | None = Field(None, ge=0, le=10)
     confidence: float | None = Field(None, ge=0, le=100)
     searches: int | None = Field(None, ge=1, le=20)
@@ -75,13 +76,17 @@ class AttackSpec(BaseModel):
 
     @model_validator(mode="after")
     def _fill_defaults(self) -> Self:
+        if "threat" not in self.model_fields_set:
+            self.threat = cast(Threat, self.attack.threats[0])
+        if self.threat not in self.attack.threats:
+            raise ValueError(f"{self.name} runs only under these threats: {', '.join(self.attack.threats)}")
         defaults: dict[str, Any] = {"norm": self.attack.norm} | self.attack.options
         if self.threat == "transfer":
             defaults["surrogate"] = SURROGATE
-        elif self.threat == "classifier":
-            defaults["adapted"] = False
-        else:
+        elif self.threat == "adaptive":
             defaults["draws"] = 20 if self.attack.gradients else 1
+        elif self.threat == "classifier" or self.attack.gradients:
+            defaults["adapted"] = False
         if self.norm == "l2" and "epsilon" in defaults:
             defaults["epsilon"] = 3.0
         given = self.model_dump(exclude={"name", "threat"}, exclude_none=True)
@@ -98,6 +103,11 @@ class AttackSpec(BaseModel):
     @property
     def attack(self) -> Attack:
         return ATTACKS[self.name]
+
+    @property
+    def meets_purifier(self) -> bool:
+        """Whether the attack is made against a purifier, and so must be made again for each."""
+        return self.threat in ("query", "adaptive")
 
     @property
     def title(self) -> str:

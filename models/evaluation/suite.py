@@ -1,6 +1,9 @@
 """Fits a specification to a profile: checks it, and fills in what the user left out."""
 
+from typing import get_args
+
 from pixrinse.models.assurance.certificates import find_smoother
+from pixrinse.models.attacks import Form
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.spec import SURROGATE, AttackSpec, CertifySpec, EvaluationSpec
 from pixrinse.models.profile import Profile
@@ -30,8 +33,10 @@ def default_suite(profile: Profile) -> list[AttackSpec]:
     return [
         *(AttackSpec(name="pgd", epsilon=levels / 255) for levels in (2, 4, 8)),
         AttackSpec(name="fgsm", epsilon=8 / 255),
-        AttackSpec(name="aware", adapted=True),
+        *(AttackSpec(name="aware", adapted=True, form=form) for form in get_args(Form)),
         *([AttackSpec(name="pgd", threat="transfer", epsilon=8 / 255)] if transfers else []),
+        AttackSpec(name="retry", threat="query"),
+        AttackSpec(name="square", threat="query", epsilon=8 / 255, steps=300),
         AttackSpec(name="pgd", threat="adaptive"),
     ]
 

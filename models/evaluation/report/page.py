@@ -18,6 +18,7 @@ from pixrinse.models.images import Pixels
 ATTACKERS = {
     "transfer": "An attacker with a different classifier",
     "classifier": "An attacker with this classifier, but not the purifier",
+    "query": "An attacker with only an API key, who calls many times",
     "adaptive": "An attacker who knows the whole defence",
 }
 COLOURS = ["#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288"]

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable
 from itertools import permutations
-from typing import Any
+from typing import Any, get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,7 +13,7 @@ from pixrinse.models.assurance.certificates import Smoother
 from pixrinse.models.assurance.sampling import Verdict
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Certified, CertifiedShare, Row, ShardResult, Summary, WorstCase
-from pixrinse.models.evaluation.spec import CertifySpec
+from pixrinse.models.evaluation.spec import CertifySpec, Threat
 
 Flags = NDArray[np.bool_]
 
@@ -96,7 +96,7 @@ class Tally:
             warnings.append("The undefended classifier gets few clean images right. Indices must start at 0: check.")
         if len(self.engines) > 1:
             warnings.append(f"Workers scored on different engines: {', '.join(sorted(self.engines))}.")
-        worst.sort(key=lambda case: ["transfer", "classifier", "adaptive", "all"].index(case.threat))
+        worst.sort(key=lambda case: [*get_args(Threat), "all"].index(case.threat))
         return Summary(results=self.rows, worst_case=worst, warnings=warnings, certified=self._certified)
 
 
