@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from pixrinse.models.assurance.guard import Guard, unguarded
 from pixrinse.models.attacks.victim import Goal, Victim
-from pixrinse.models.evaluation.attacker import Attacker, attack_branches, run_attack
+from pixrinse.models.evaluation.attacker import Attacker, attack_branches
 from pixrinse.models.evaluation.endpoint import Endpoint
 from pixrinse.models.evaluation.harness import Harness
 from pixrinse.models.evaluation.plan import Plan
@@ -33,7 +33,7 @@ def right_after(tries, profile):
     spec, engine = AttackSpec(name="retry", epsilon="1/255", steps=1, tries=tries), Linear(profile)
     service = Endpoint(lambda samples: engine.classify("diffusion", samples), "secret", spec, images, goal)
     torch.manual_seed(0)
-    run_attack(spec, Victim(lambda x: 0 * x.mean((2, 3)), service=service), images, goal)
+    service.meet(Victim(lambda x: 0 * x.mean((2, 3))))
     assert np.abs(service.pixels.astype(int) - pixels).max() == 1
     return np.mean(service.classes)
 
@@ -52,7 +52,7 @@ def test_retries_beat_a_noisy_defence_unless_it_is_guarded(profile, monkeypatch)
 
 def test_a_report_counts_what_the_caller_was_told(profile, monkeypatch):
     pixels = np.stack([grey(128), grey(200)])
-    attack = {"name": "square", "threat": "query", "epsilon": "8/255", "steps": 60}
+    attack = {"name": "square", "threat": "query", "epsilon": "8/255", "steps": 300}
     plan = Plan(EvaluationSpec(dataset="", purifiers=["none", "wiener"], attacks=[attack]), 2)
     monkeypatch.setattr(Attacker, "victim", lambda *_: Victim(None))  # This attacker has no model.
     items = [SimpleNamespace(name=str(row), label=1, row=row) for row in range(2)]

@@ -9,9 +9,10 @@ from torch import Tensor
 
 from pixrinse.models.assurance.detection import probabilities
 from pixrinse.models.assurance.guard import Guard, Query
-from pixrinse.models.attacks.victim import Goal
+from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.noise import Floats, noise_seed
+from pixrinse.models.evaluation.attacker import run_attack
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.tensors import to_pixels
@@ -39,6 +40,15 @@ class Endpoint:
         self._log_scores: dict[int, Floats] = {}
         self.pixels = to_pixels(clean)  # For each image, the query that won, or else the last.
         self.classes = [0] * len(clean)  # The answers to those.
+
+    def meet(self, offline: Victim) -> None:
+        """Runs the attack. One that needs gradients takes them from `offline`, and any other follows the scores."""
+        model = offline.model
+        if not self._attack.attack.gradients:
+            model = self
+            # Only a first image gets fine scores, and those would mislead a search among coarse ones.
+            self(self._clean)
+        run_attack(self._attack, Victim(model, service=self), self._clean, self._goal)
 
     def __call__(self, images: Tensor) -> Tensor:
         """The logarithms of the scores that the caller is given, for every class."""

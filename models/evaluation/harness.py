@@ -142,8 +142,7 @@ class Harness:
             goal = Goal(torch.tensor(targets or labels, device=images.device), targeted=bool(targets))
             if attack.threat == "query":
                 service = Endpoint(partial(self._classify, purifier), self.secret, attack, images, goal)
-                model = victim.model if attack.attack.gradients else service
-                run_attack(attack, Victim(model, service=service), images, goal)
+                service.meet(victim)
                 return service.pixels, targets, service.classes
             attacked = attack_branches(
                 attack, self.attacker.branches(attack, purifier, self.tick), victim, images, goal
