@@ -4,6 +4,7 @@ import json
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -201,6 +202,32 @@ def test_a_cached_hub_id_needs_no_network(folder, tmp_path, monkeypatch):
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     with pytest.raises(SetupError, match=r"someone/other .* could not be downloaded"):
         load(tmp_path, checkpoint="someone/other")
+
+
+@pytest.mark.parametrize("fit", [True, False])
+def test_weights_are_downloaded_only_once_the_configuration_has_passed(copy, tmp_path, monkeypatch, fit):
+    def download(repository, allow_patterns, local_files_only=False):
+        for name in [] if local_files_only else allow_patterns:
+            if (copy / name).exists():
+                (snapshot / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copy(copy / name, snapshot / name)
+        return snapshot
+
+    snapshot = tmp_path / "snapshot"
+    monkeypatch.setattr(pretrained, "snapshot_download", download)
+    edit(copy / "unet/config.json", addition_embed_type=None if fit else "text_time")
+    with nullcontext() if fit else pytest.raises(SetupError, match="SDXL"):
+        load(tmp_path, checkpoint="someone/tiny")
+    assert any(snapshot.rglob("*.safetensors")) == fit
+
+
+@pytest.mark.parametrize(
+    ("version", "stated", "used"),
+    [("0.2.2", 32, 64), ("0.8.0", 96, 96), ("0.9.0.dev0", 32, 32), ("0.10.2", 32, 32), ("0.44.0", None, 64)],
+)
+def test_the_wrong_size_in_an_old_checkpoint_is_corrected(copy, version, stated, used):
+    edit(copy / "unet/config.json", _diffusers_version=version, sample_size=stated)
+    assert StableDiffusion(SIZE, checkpoint=copy).noise_shape == (2, 4, used, used)
 
 
 def test_half_precision_files_and_an_older_tokenizer_load(sd, tmp_path):

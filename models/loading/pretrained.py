@@ -35,6 +35,11 @@ def locate(checkpoint: Path | str, *layouts: Layout) -> Path:
     return folder
 
 
+def peek_config(checkpoint: Path | str, name: str) -> dict[str, Any]:
+    """One JSON file of a checkpoint, without downloading the weights."""
+    return read_config(locate(checkpoint, [name]) / name)
+
+
 def _missing(folder: Path, layouts: Sequence[Layout]) -> list[str]:
     def present(name: str) -> bool:
         return any(any(folder.glob(form)) for form in (name, name.replace(".safetensors", ".fp16.safetensors")))

@@ -3,8 +3,9 @@
 It drives the autoencoder and the U-Net itself: diffusers' pipeline has no gradient, and threads cannot share it.
 """
 
+import re
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import torch
 from pydantic import Field, NonNegativeInt, PositiveInt, validate_call
@@ -18,6 +19,7 @@ from pixrinse.models.loading.pretrained import (
     load_network,
     locate,
     number_type,
+    peek_config,
     read_config,
     reading,
 )
@@ -27,6 +29,7 @@ from pixrinse.models.purifiers.img2img import Img2Img
 
 DEFAULT_CHECKPOINT = "stable-diffusion-v1-5/stable-diffusion-v1-5"
 DEFAULT_STRENGTH = 0.2
+LATENT_SIZE = 64  # Stable Diffusion 1.x's.
 
 FILES = (
     *(f"{part}/{name}" for part in ("unet", "vae") for name in ("config.json", WEIGHTS)),
@@ -64,10 +67,10 @@ class StableDiffusion(Img2Img):
         super().__init__(input_size)
         if strength is not None and timestep is not None:
             raise ValueError("give strength or timestep, not both")
-        folder = locate(checkpoint, FILES + OLD_TOKENIZER, FILES + NEW_TOKENIZER)
-        config = read_config(folder / "unet/config.json")
+        config = peek_config(checkpoint, "unet/config.json")
         if config.get("addition_embed_type") or config.get("in_channels") != config.get("out_channels"):
             raise ValueError(f"{checkpoint} needs more than an image and a prompt, as SDXL and inpainting models do")
+        folder = locate(checkpoint, FILES + OLD_TOKENIZER, FILES + NEW_TOKENIZER)
 
         from diffusers import AutoencoderKL, UNet2DConditionModel
 
@@ -77,7 +80,7 @@ class StableDiffusion(Img2Img):
         unet = load_network(UNet2DConditionModel, folder / "unet", dtype)
         for network in (vae, unet):
             network.enable_gradient_checkpointing()
-        self.autoencoder = Autoencoder(vae, input_size, resolution or unet.config.sample_size * reduction(vae))
+        self.autoencoder = Autoencoder(vae, input_size, resolution or _latent_size(config) * reduction(vae))
         self.autoencoder.fuse_upsampling()
         self.scheduled = ScheduledUNet(unet, read_config(folder / "scheduler" / SCHEDULE))
         self.noise_shape = (2, *self.autoencoder.latent_shape)  # For the encoder's draw, and for the diffusion.
@@ -114,6 +117,13 @@ class StableDiffusion(Img2Img):
             conditions["timestep_cond"] = sines_and_cosines.expand(len(state), -1)
         clean: Tensor = self.scheduled(state, sigma, **conditions)
         return clean
+
+
+def _latent_size(config: dict[str, Any]) -> int:
+    """The side of the latents that a U-Net was trained on. Before diffusers 0.9, SD 1.x was saved with 32 for 64."""
+    written_by = [int(part) for part in re.findall(r"\d+", config.get("_diffusers_version", "1"))]
+    stated = int(config.get("sample_size") or LATENT_SIZE)
+    return max(stated, LATENT_SIZE) if written_by < [0, 9] else stated
 
 
 def _empty_prompt(folder: Path) -> Tensor:
