@@ -1,10 +1,15 @@
 """What is concluded from a machine's processor, devices and variables. The machines are made up."""
 
 import ctypes
+import inspect
+from unittest.mock import Mock
 
 import pytest
+import torch
 
+from pixrinse.models.engines.cuda import philox
 from pixrinse.models.system import hardware
+from pixrinse.models.tensors import has_failed
 
 
 @pytest.fixture(autouse=True)
@@ -71,3 +76,23 @@ def test_which_processes_were_given_a_gpu(monkeypatch, tmp_path, files, variable
     for name, value in variables.items():
         monkeypatch.setenv(name, value)
     assert hardware.was_given_gpu() == given
+
+
+def test_torch_still_has_what_the_gpu_engine_calls():
+    """These are private or undocumented, and the tests that call them run only on a GPU."""
+    assert philox._kernel.kernel_name == "philox_normals"
+    assert all(map(callable, [torch.cuda.MemPool, torch.cuda.use_mem_pool, torch.OutOfMemoryError]))
+    assert "including_emulation" in inspect.signature(torch.cuda.is_bf16_supported).parameters
+    geometry = ["stride", "padding", "dilation", "groups"]
+    for name, leading in [("relu", ["bias"]), ("add_relu", ["z", "alpha", "bias"])]:
+        assert callable(getattr(torch, f"cudnn_convolution_{name}"))
+        schema = getattr(torch.ops.aten, f"cudnn_convolution_{name}").default._schema
+        assert [argument.name for argument in schema.arguments] == ["self", "weight", *leading, *geometry]
+
+
+def test_a_gpu_that_cannot_finish_its_work_has_failed(monkeypatch):
+    stream = Mock()
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    assert not has_failed(torch.device("cuda"))
+    stream.synchronize.side_effect = RuntimeError("CUDA error: an illegal memory access was encountered")
+    assert (has_failed(torch.device("cuda")), has_failed(torch.device("cpu"))) == (True, False)

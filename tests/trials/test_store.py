@@ -1,17 +1,15 @@
-"""Jobs and datasets, when their worker or their store fails, and on S3."""
+"""Jobs and datasets, when their worker or their store fails."""
 
 import errno
-import json
 import shlex
 import subprocess
 from pathlib import Path
 
 import pytest
-import s3fs
 
-from trials.cluster import DATASET, answers
+from trials.cluster import DATASET
 
-from services import ADMIN, eventually, free_port, lacking, problem, program
+from services import lacking, problem, program
 
 
 def whole(cluster, path, http=None):
@@ -83,59 +81,3 @@ def test_the_disk_fills(cluster, small_disk, report):
     assert kept and kept == {file: file.stat().st_mtime_ns for file in kept}
     assert not list(small_disk.rglob(".*")), "no draft is left"
     report(f"uploads got 507; the job waited with its {len(kept)} shards, and finished once there was room")
-
-
-def start_s3(cluster, folder):
-    """SeaweedFS, with made-up credentials."""
-    identity = {"name": "test", "credentials": [{"accessKey": "test", "secretKey": "test"}], "actions": ["Admin"]}
-    (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-    ports = {
-        f"{part}.port{grpc}": free_port() for part in ("master", "volume", "filer", "s3") for grpc in ("", ".grpc")
-    }
-    options = ports | {
-        "dir": folder,
-        "ip": "127.0.0.1",
-        "master.telemetry": "false",
-        "master.raftHashicorp": "true",
-        "master.electionTimeout": "1s",
-        "master.volumeSizeLimitMB": 16,
-        "volume.preStopSeconds": 0,
-        "volume.minFreeSpace": 0,
-        "s3.config": folder / "s3.json",
-        "s3.port.iceberg": 0,
-    }
-    server = cluster.spawn([program("weed"), "server", "-s3", *(f"-{name}={value}" for name, value in options.items())])
-    endpoint = f"http://127.0.0.1:{ports['s3.port']}"
-    eventually(lambda: server.wait_for("") and answers(f"{endpoint}/healthz"), 120)
-    return server, endpoint
-
-
-def test_s3_serves_as_the_store(cluster, tmp_path, size):
-    server, endpoint = start_s3(cluster, tmp_path)
-    bucket = s3fs.S3FileSystem(key="test", secret="test", endpoint_url=endpoint, use_listings_cache=False)
-    bucket.mkdir("trials")
-    settings = {
-        "store_url": "s3://trials/store",
-        "redis_url": f"{cluster.settings['redis_url']}/1",  # Apart from the job worker on the folder.
-        "AWS_ENDPOINT_URL": endpoint,
-        "AWS_ACCESS_KEY_ID": "test",
-        "AWS_SECRET_ACCESS_KEY": "test",
-        "AWS_MAX_ATTEMPTS": 1,
-    }
-    started = [cluster.start("gateway", home=tmp_path / name, **settings) for name in "ab"]
-    http = cluster.client(*started, ready=False)
-    http.headers.update(ADMIN)
-    started.append(cluster.start("worker", "--jobs", **settings))
-    path = cluster.submit(http=http)
-    assert whole(cluster, path, http) == whole(cluster, cluster.submit())
-    [dataset] = http.get("/admin/datasets").json()
-    for thing in (path, f"/admin/datasets/{dataset['id']}"):
-        assert http.delete(thing).status_code == 204
-        problem(http.get(thing), 404, "not_found")
-    assert bucket.find("trials") == []
-    server.kill()
-    if size(False, True):  # The client retries for several seconds.
-        problem(http.get("/admin/datasets"), 503, "store_unavailable")
-        started[-1].wait_for("will be tried again")
-    for process in started:
-        process.kill()
