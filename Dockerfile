@@ -54,7 +54,8 @@ CMD ["gateway", "--host", "0.0.0.0"]
 
 FROM runtime-worker AS worker-cuda
 COPY --from=build-worker-cuda /opt/pixrinse /opt/pixrinse
-ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility
+# GKE mounts the driver in /usr/local/nvidia. With a device named, a worker that cannot use it stops.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility LD_LIBRARY_PATH=/usr/local/nvidia/lib64 CUDA_VISIBLE_DEVICES=0
 
 FROM runtime-worker AS worker
 COPY --from=build-worker /opt/pixrinse /opt/pixrinse

@@ -1,4 +1,5 @@
 # docs/deployment.md says how to use this. The four secrets come from .env, and other settings from settings.env.
+# No pixrinse service has `environment`, which would override settings.env. The defaults are in deploy/compose/.
 name: pixrinse
 
 x-hardened: &hardened
@@ -12,37 +13,31 @@ x-pixrinse: &pixrinse
   <<: *hardened
   init: true
   stop_grace_period: 60s
-  env_file: [{path: settings.env, required: false}]
   depends_on:
     redis: {condition: service_healthy}
 
-x-redis-url: &redis-url
-  PIXRINSE_REDIS_URL: redis://:${REDIS_PASSWORD:?see docs/deployment.md}@redis:6379
-
-x-secret: &secret
-  PIXRINSE_SECRET: ${PIXRINSE_SECRET:?see docs/deployment.md}
+x-settings: &settings {path: settings.env, required: false}
 
 x-gateway: &gateway
   <<: *pixrinse
   build: {context: ., target: gateway}
-  environment:
-    <<: [*redis-url, *secret]
-    PIXRINSE_ADMIN_TOKEN: ${PIXRINSE_ADMIN_TOKEN:?see docs/deployment.md}
-    PIXRINSE_API_KEYS: ${PIXRINSE_API_KEYS:?see docs/deployment.md}
-    PIXRINSE_TRUSTED_PROXIES: 10.203.0.10
+  env_file: [deploy/compose/redis.env, deploy/compose/secret.env, deploy/compose/gateway.env, *settings]
   volumes: ["store:/store", /tmp]
 
 x-worker: &worker
   <<: *pixrinse
-  build: {context: ., target: worker}
-  environment: *redis-url
+  build:
+    context: .
+    target: worker
+    args: {TORCH_INDEX: "${TORCH_INDEX:-}"}
+  env_file: [deploy/compose/redis.env, *settings]
   volumes: ["models:/data", /tmp]
 
 x-job-worker: &job-worker
   <<: *worker
   command: [worker, --jobs]
-  environment:
-    <<: [*redis-url, *secret]
+  cpu_shares: 335  # Against the usual 1024. A process's own niceness counts only within its container.
+  env_file: [deploy/compose/redis.env, deploy/compose/secret.env, *settings]
   volumes: ["models:/data", "store:/store", /tmp]
 
 x-gpu: &gpu
@@ -56,11 +51,11 @@ x-gpu: &gpu
 services:
   nginx:
     <<: *hardened
-    image: nginxinc/nginx-unprivileged:stable-alpine
+    image: nginxinc/nginx-unprivileged:1.28-alpine
     entrypoint: [nginx, -p, /tmp, -c, /etc/nginx/nginx.conf, -e, stderr]
     ports: ["${LISTEN:-127.0.0.1:8000}:8080"]
     volumes: ["./deploy/nginx.conf:/etc/nginx/nginx.conf:ro"]
-    tmpfs: ["/tmp:size=2g,mode=1777"]
+    tmpfs: ["/tmp:size=16m,mode=1777"]
     networks:
       default: {ipv4_address: 10.203.0.10}
     healthcheck:
@@ -91,7 +86,7 @@ services:
 
   redis:
     <<: *hardened
-    image: redis:7-alpine
+    image: redis:7.4-alpine
     user: redis
     # Each rewrite of the append-only file copies the whole queue, so they are kept rare and cheap.
     command: >-

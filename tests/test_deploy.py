@@ -5,6 +5,8 @@ import re
 import shutil
 import subprocess
 import sys
+import tomllib
+from collections import defaultdict
 
 import pytest
 import yaml
@@ -28,9 +30,24 @@ def tool(name, *arguments, **variables):
     return subprocess.run(command, env=environment(**variables), cwd=ROOT, capture_output=True, text=True)
 
 
-def compose(**variables):
+def compose(folder=ROOT, **variables):
     options = ["--env-file", "/dev/null", "--profile", "gpu", "config", "--format", "json"]
-    return tool("docker-compose", *options, **variables)
+    return tool("docker-compose", "--file", folder / "docker-compose.yml", *options, **variables)
+
+
+def manifests(variant):
+    """Each object that the variant makes, by kind and then by name."""
+    result = tool("kubectl", "kustomize", variant)
+    assert (result.returncode, result.stderr) == (0, "")
+    found = defaultdict(dict)
+    for part in yaml.safe_load_all(result.stdout):
+        found[part["kind"]][part["metadata"]["name"]] = part
+    return found
+
+
+def container_of(workload):
+    [container] = workload["spec"]["template"]["spec"]["containers"]
+    return container
 
 
 def test_the_compose_file_is_valid_and_fits_nginx_and_the_dockerfile():
@@ -51,20 +68,65 @@ def test_no_secret_has_a_default(name):
     assert (result.returncode, name in result.stderr) == (1, True)
 
 
+def test_settings_env_overrides_every_default_of_compose(tmp_path):
+    shutil.copy(ROOT / "docker-compose.yml", tmp_path)
+    shutil.copytree(ROOT / "deploy/compose", tmp_path / "deploy/compose")
+    defaults = json.loads(compose(tmp_path, **SECRETS).stdout)["services"]
+    assert defaults["worker-1"]["environment"] == {"PIXRINSE_REDIS_URL": "redis://:made-up@redis:6379"}
+    chosen = dict.fromkeys(defaults["gateway-1"]["environment"], "chosen")
+    (tmp_path / "settings.env").write_text("".join(f"{name}=chosen\n" for name in chosen))
+    services = json.loads(compose(tmp_path, **SECRETS, TORCH_INDEX="an-index").stdout)["services"]
+    assert all(service["environment"] == chosen for service in services.values() if "build" in service)
+    assert (
+        services["job-worker"]["build"]["args"] == services["worker-1"]["build"]["args"] == {"TORCH_INDEX": "an-index"}
+    )
+
+
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda path: path.name)
-def test_the_manifests_build_and_every_pod_has_probes(variant):
-    result = tool("kubectl", "kustomize", variant)
-    assert (result.returncode, result.stderr) == (0, "")
-    pods = [
-        part["spec"]["template"]["spec"]
-        for part in yaml.safe_load_all(result.stdout)
-        if "template" in part.get("spec", {})
-    ]
-    assert len(pods) == 4
-    for pod in pods:
-        [container] = pod["containers"]
-        assert pod["securityContext"]["runAsNonRoot"]
-        assert "livenessProbe" in container and container.keys() & {"readinessProbe", "startupProbe"}
+def test_every_pod_has_probes_and_an_image_of_a_fixed_version(variant):
+    made = manifests(variant)
+    workloads = made["Deployment"] | made["StatefulSet"]
+    release = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert len(workloads) == 4
+    for name, workload in workloads.items():
+        container = container_of(workload)
+        assert workload["spec"]["template"]["spec"]["securityContext"]["runAsNonRoot"]
+        assert container.keys() >= {"livenessProbe", "readinessProbe"}
+        assert container["image"].endswith(":7.4-alpine" if name == "redis" else f":{release}")
+
+
+@pytest.mark.parametrize("variant", VARIANTS, ids=lambda path: path.name)
+def test_a_full_queue_takes_the_autoscaler_to_its_most_workers(variant):
+    made = manifests(variant)
+    [settings], scaler = made["ConfigMap"].values(), made["HorizontalPodAutoscaler"]["worker"]["spec"]
+    places = int(settings["data"].get("PIXRINSE_QUEUE_SIZE", Settings.model_fields["queue_size"].default))
+    aim = int(scaler["metrics"][0]["external"]["target"]["averageValue"])
+    assert places > 1.1 * aim * (scaler["maxReplicas"] - 1)  # Kubernetes ignores the first tenth over the aim.
+
+
+def test_gpu_pods_must_use_their_gpu_and_roll_without_a_spare_one():
+    deployments = manifests(VARIANTS[1])["Deployment"]
+    for name in ("worker", "job-worker"):
+        assert deployments[name]["spec"]["strategy"]["rollingUpdate"] == {"maxSurge": 0, "maxUnavailable": 1}
+        assert {"name": "CUDA_VISIBLE_DEVICES", "value": "0"} in container_of(deployments[name])["env"]
+
+
+@pytest.mark.parametrize("variant", ["cpu", "gpu"])
+def test_a_redis_url_in_the_kubernetes_settings_reaches_every_pod(tmp_path, variant):
+    file = shutil.copytree(ROOT / "deploy/kubernetes", tmp_path / "copy") / "cpu/kustomization.yaml"
+    file.write_text(file.read_text().replace("@redis:6379", "@elsewhere"))
+    for deployment in manifests(tmp_path / "copy" / variant)["Deployment"].values():
+        values = {entry["name"]: entry.get("value") for entry in container_of(deployment)["env"]}
+        assert values["PIXRINSE_REDIS_URL"] == "redis://:$(REDIS_PASSWORD)@elsewhere"
+        assert list(values).index("REDIS_PASSWORD") < list(values).index("PIXRINSE_REDIS_URL")
+        assert deployment["spec"]["template"]["spec"]["enableServiceLinks"] is False
+
+
+def test_the_alerts_name_only_documented_metrics():
+    [group] = yaml.safe_load((ROOT / "deploy/prometheus-alerts.yaml").read_text())["groups"]
+    named = {name for rule in group["rules"] for name in re.findall(r"pixrinse_\w+", rule["expr"])}
+    manual = "".join(page.read_text() for page in (ROOT / "docs").glob("*.md"))
+    assert named and [name for name in named if f"`{name}" not in manual] == []
 
 
 def test_the_files_name_only_real_settings():
@@ -94,6 +156,7 @@ def test_a_kubernetes_api_server_accepts_the_manifests(long_form, tmp_path):
         for variant in VARIANTS:
             result = kubectl("apply", "--validate=strict", "--warnings-as-errors", "-k", variant)
             assert result.returncode == 0, result.stderr
+        assert not kubectl("apply", "--validate=strict", "-f", ROOT / "deploy/kubernetes/store-owner.yaml").returncode
 
 
 def stages():

@@ -52,6 +52,24 @@ def answers(url):
         return httpx.get(url, timeout=30).is_success
 
 
+def start_nginx(deployment, port, gateway_ports, prefix=False):
+    """With the shipped file, and only its three addresses changed. `prefix` turns on its lines for /ml/."""
+    text = (ROOT / "deploy/nginx.conf").read_text()
+    shipped = ["8080", "10.203.0.11:8000", "10.203.0.12:8000"]
+    for address, local in zip(shipped, [port, *gateway_ports], strict=True):
+        assert text.count(f" {address} ") == 1
+        text = text.replace(f" {address} ", f" 127.0.0.1:{local} ")
+    if prefix:
+        text = re.sub(r"# (rewrite|if) ", r"\1 ", text)
+    folder = deployment.folder / f"nginx-{port}"
+    folder.mkdir()
+    (folder / "nginx.conf").write_text(text)
+    as_root = ["-g", "user root;"] if os.geteuid() == 0 else []  # Or its workers could not reach this folder.
+    process = deployment.spawn([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr", *as_root])
+    eventually(lambda: process.wait_for("") and (folder / "nginx.pid").exists())  # It is written once nginx listens.
+    return process
+
+
 class Cluster(Deployment):
     def __init__(self, folder, **settings):
         shipped = {"log_format": "json", "trusted_proxies": "127.0.0.1", "MALLOC_ARENA_MAX": 2}
@@ -62,7 +80,7 @@ class Cluster(Deployment):
         self.redis_server = self.start_shipped_redis()
         self.workers = [self.start_worker() for _ in range(2)]
         self.gateways = [self.start_gateway(number) for number in range(2)]
-        self.nginx = self._start_nginx()
+        self.nginx = start_nginx(self, self.port, self.gateway_ports)
         self.url = f"http://127.0.0.1:{self.port}"
         self.http = self.enter_context(httpx.Client(base_url=self.url, headers=ADMIN, timeout=120))
         self.wait_until_whole()
@@ -101,15 +119,3 @@ class Cluster(Deployment):
     def job(self, path, until=lambda job: job["status"] not in ("queued", "running"), http=None):
         http = http or self.http
         return eventually(lambda: until(job := http.get(path).raise_for_status().json()) and job, 600)
-
-    def _start_nginx(self):
-        """The shipped file, with only its three addresses changed."""
-        text = (ROOT / "deploy/nginx.conf").read_text()
-        shipped = ["8080", "10.203.0.11:8000", "10.203.0.12:8000"]
-        for address, port in zip(shipped, [self.port, *self.gateway_ports], strict=True):
-            assert text.count(f" {address} ") == 1
-            text = text.replace(f" {address} ", f" 127.0.0.1:{port} ")
-        (folder := self.folder / "nginx").mkdir()
-        (folder / "nginx.conf").write_text(text)
-        as_root = ["-g", "user root;"] if os.geteuid() == 0 else []  # Or its workers could not reach this folder.
-        return self.spawn([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr", *as_root])

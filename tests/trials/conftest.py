@@ -1,4 +1,4 @@
-"""Each trial runs in a short form, or with --long in the form whose figures are in docs/deployment.md."""
+"""Each trial runs in a short form, or with --long at full size, when it prints its figures."""
 
 import pytest
 

@@ -28,8 +28,9 @@ class StoreFull(ServiceError):
 
 class StoreUnavailable(ServiceError):
     def __init__(self, cause: Exception) -> None:
-        name = type(cause).__name__
-        super().__init__("store_unavailable", f"The store cannot be used ({name}). The log says more. Try again.")
+        advice = "Check its owner and its access rules." if isinstance(cause, PermissionError) else "Try again."
+        message = f"The store cannot be used ({type(cause).__name__}). The log says more. {advice}"
+        super().__init__("store_unavailable", message)
 
 
 class Damaged(CallerError):

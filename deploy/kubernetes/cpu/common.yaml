@@ -13,7 +13,9 @@ spec:
       enableServiceLinks: false
       securityContext:
         runAsNonRoot: true
-        fsGroup: 10001
+        runAsUser: 10001
+        runAsGroup: 10001
+        fsGroup: 10001  # Most shared volumes ignore it: see ../store-owner.yaml.
         fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -25,7 +27,7 @@ spec:
               valueFrom:
                 secretKeyRef: {name: pixrinse, key: REDIS_PASSWORD}
             - name: PIXRINSE_REDIS_URL
-              value: redis://:$(REDIS_PASSWORD)@redis:6379
+              value: copied from the settings in kustomization.yaml
           securityContext:
             allowPrivilegeEscalation: false
             readOnlyRootFilesystem: true

@@ -40,7 +40,7 @@ spec:
             failureThreshold: 6
           resources:
             requests: {cpu: "1", memory: 512Mi}
-            limits: {memory: 4Gi}
+            limits: {cpu: "4", memory: 4Gi}  # It runs a decoding process for each core of its limit.
           volumeMounts: [{name: store, mountPath: /store}]
       volumes:
         - name: store

@@ -18,7 +18,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: redis
-          image: redis:7-alpine
+          image: redis:7.4-alpine
           args: [--appendonly, "yes", --save, "", --maxmemory, 512mb, --maxmemory-policy, noeviction,
                  --auto-aof-rewrite-min-size, 256mb, --rdbcompression, "no", --requirepass, $(REDISCLI_AUTH)]
           env:

@@ -17,9 +17,13 @@ spec:
             exec: {command: [test, -e, /tmp/pulse]}
             periodSeconds: 2
             failureThreshold: 600
+          # A worker removes the file while it has no Redis, so a restart comes only after five minutes of failures.
+          readinessProbe:
+            exec: {command: [test, -e, /tmp/pulse]}
           livenessProbe:
-            exec: {command: [sh, -c, find /tmp/pulse -mmin -10 | grep -q .]}
+            exec: {command: [sh, -c, find /tmp/pulse -mmin -5 | grep -q .]}
             timeoutSeconds: 5
+            failureThreshold: 30
           resources:
             requests: {cpu: "2", memory: 3Gi}
             limits: {cpu: "2", memory: 4Gi}  # The worker runs one stream for each core of its limit.
@@ -74,9 +78,12 @@ spec:
           startupProbe:
             exec: {command: [test, -e, /tmp/pulse]}
             failureThreshold: 60
+          readinessProbe:
+            exec: {command: [test, -e, /tmp/pulse]}
           livenessProbe:
             exec: {command: [sh, -c, find /tmp/pulse -mmin -60 | grep -q .]}
             timeoutSeconds: 5
+            failureThreshold: 30
           resources:
             requests: {cpu: "2", memory: 4Gi}
             limits: {cpu: "4", memory: 8Gi}
