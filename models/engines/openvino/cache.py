@@ -28,7 +28,7 @@ CHECKSUMS = "checksums.json"
 REFUSED = 3  # The exporter's exit status when its last line of output is a message for the operator.
 
 # A change to any of these can change the graphs, so it must not meet an old export.
-LIBRARIES = ("openvino", "nncf", "torch", "timm")
+LIBRARIES = ("openvino", "nncf", "torch", "torchvision", "timm", "transformers", "onnx2pytorch")
 SOURCES = (
     "defence.py",
     "tensors.py",
@@ -59,9 +59,10 @@ def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
 
 def cache_key(profile: Profile) -> str:
     """A hash of all that the graphs are made from: the profile, the classifier's files, this code and its libraries."""
+    manifest = profile.manifest
     files = [stock_weights(profile)]
-    if "/" in profile.manifest.classifier:  # A revision of a repository can change its preprocessing alone.
-        files.append(hub_file(profile.manifest.classifier, "config.json"))
+    if manifest.classifier_kind == "timm" and "/" in manifest.classifier:
+        files.append(hub_file(manifest.classifier, "config.json"))  # A revision may change only the preprocessing.
     for pattern in SOURCES:
         files += sorted(PACKAGE.glob(pattern))
     parts = [profile.fingerprint, *map(version, LIBRARIES), *map(file_hash, files)]
