@@ -1,5 +1,8 @@
 """Many files at once, beside the decoder and the engine in a bare loop; and how long a start takes."""
 
+import asyncio
+import math
+import os
 import statistics
 import subprocess
 import time
@@ -9,10 +12,13 @@ from concurrent.futures import ThreadPoolExecutor
 from bench import PIXRINSE, Bench, Row, heading, line
 from servers import load, memory_mb, running, serving
 
+from pixrinse.models.assurance.guard import Guard
+from pixrinse.models.assurance.signatures import LENGTH, PER_CALLER, Original
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Engine, Sample
 from pixrinse.models.engines.noise import draw_noise, noise_seed
 from pixrinse.models.images import decode
+from pixrinse.models.looks import first_look_of
 from pixrinse.workers.runtime.settings import read_settings
 
 FEW, MANY, PER_CALL = 10, 10_000, 250
@@ -40,6 +46,11 @@ def stages(bench: Bench) -> Iterator[Row]:
     """The CPU time of each stage, on one thread."""
     engine, manifest = _engine(bench, threads=1), bench.profile.manifest
     name, spent = manifest.default_purifier, {}
+    looks = {"First look": first_look_of(name)} if engine.traits(name).margin else {}
+    looks["Full look"] = name
+    guard, loop = Guard(), asyncio.new_event_loop()
+    for _ in range(PER_CALLER):
+        guard.memory.add("caller", os.urandom(LENGTH), Original(0, math.inf))
 
     def timed(stage: str, function, *arguments):
         started = time.process_time()
@@ -50,10 +61,14 @@ def stages(bench: Bench) -> Iterator[Row]:
     for file in bench.jpegs[: bench.count(100, 5)]:
         pixels = timed("Decoding and resizing", decode, file, manifest.input)
         seed = timed("The keyed hash", noise_seed, pixels, "secret")
-        noise = timed("Drawing the noise", draw_noise, seed, engine.traits(name).noise_shape)
-        strength = engine.traits(name).strengths([Sample(pixels, seed)])
-        images = timed("The purifier", engine._purify, name, pixels[None], noise[None], strength)
-        timed("The classifier", engine._classify, name, images)
+        sample = Sample(pixels, seed)
+        timed("The guard, with a full history", loop.run_until_complete, guard.recognise("caller", sample))
+        for title, look in looks.items():
+            traits = engine.traits(look)
+            noise = timed(f"{title}: drawing the noise", draw_noise, seed, traits.noise_shape)
+            inputs = pixels[None], noise[None], traits.strengths([sample])
+            images = timed(f"{title}: the purifier", engine._purify, look, *inputs)
+            timed(f"{title}: the classifier", engine._classify, look, images)
     print(heading(f"Stage, on {engine.name}", "Median CPU ms"))
     print(*(line(stage, f"{statistics.median(ms):.2f}") for stage, ms in spent.items()), sep="\n")
     yield from ()

@@ -1,4 +1,4 @@
-"""The peers on LitServe: an undefended fp32 PyTorch ResNet-50, or pixrinse's own decoder and engine."""
+"""The peers on LitServe: an undefended ResNet-50 in fp32 PyTorch or int8 OpenVINO, or pixrinse's own decoder and engine."""
 
 import argparse
 import io
@@ -7,6 +7,7 @@ import litserve
 import numpy as np
 import pi_heif
 from fastapi import Request
+from int8_peer import crop, openvino
 from PIL import Image
 
 from pixrinse.models.engines import load_engine
@@ -38,6 +39,27 @@ class ResNet(litserve.LitAPI):
         return {"class_id": int(scores.argmax()), "confidence": float(scores.max())}
 
 
+class Int8(ResNet):
+    graph: str
+
+    def setup(self, device: str) -> None:
+        pi_heif.register_heif_opener()
+        options = {"NUM_STREAMS": 1, "INFERENCE_NUM_THREADS": self.threads, "ENABLE_CPU_PINNING": False}
+        self.request = openvino.Core().compile_model(self.graph, "CPU", options).create_infer_request()
+
+    def decode_request(self, request: Request):
+        return crop(io.BytesIO(request["file"].file.read()))
+
+    def predict(self, crops):
+        """One image at a time is quickest on a CPU. A batch only saves LitServe's own trips between processes."""
+        batch = crops if isinstance(crops, list) else [crops]
+        scores = np.exp(np.concatenate([self.request.infer(pixels)[0] for pixels in batch]))
+        return scores / scores.sum(1, keepdims=True)
+
+    def batch(self, crops):
+        return list(crops)
+
+
 class Defended(ResNet):
     def setup(self, device: str) -> None:
         settings = read_settings()
@@ -61,9 +83,11 @@ if __name__ == "__main__":
     for name in ("port", "workers", "threads", "batch"):
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--defended", action="store_true")
+    parser.add_argument("--int8", help="the graph that int8_peer.py wrote")
     args = parser.parse_args()
-    kind = Defended if args.defended else ResNet
+    kind = Defended if args.defended else Int8 if args.int8 else ResNet
     api = kind(max_batch_size=args.batch, batch_timeout=0.005 if args.batch > 1 else 0, api_path="/classify")
     api.threads = args.threads
+    api.graph = args.int8
     server = litserve.LitServer(api, accelerator="cpu", workers_per_device=args.workers, healthcheck_path="/readyz")
     server.run(host="127.0.0.1", port=args.port, num_api_servers=1, log_level="warning", generate_client_file=False)

@@ -2,18 +2,29 @@
 
 import itertools
 import statistics
+import subprocess
 import sys
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
+import numpy as np
 from bench import HERE, PIXRINSE, Bench, Row, heading, line
 from servers import Load, load, memory_mb, redis, running, serving
 
+from pixrinse.models.engines import load_engine
+from pixrinse.models.engines.base import Sample
+from pixrinse.models.engines.noise import noise_seed
+from pixrinse.models.images import decode
+from pixrinse.models.looks import first_look_of, is_unsure
 from pixrinse.models.system.hardware import cores
+from pixrinse.workers.runtime.secrets import noise_secret
+from pixrinse.workers.runtime.settings import read_settings
 
 CLIENTS = 16
 PHOTO = "12-megapixel JPEG"
 UNDEFENDED = "Undefended fp32 ResNet-50 on LitServe"
+INT8 = "Undefended int8 OpenVINO ResNet-50 on LitServe"
 
 
 @dataclass
@@ -25,21 +36,33 @@ class Measured:
 
 
 def classify(bench: Bench) -> Iterator[Row]:
+    close_calls = _close_calls(bench)
+    print(f"\n{len(close_calls)} of the {len(bench.jpegs)} photos take both looks.")
     print(heading("Server", f"Requests a second, {CLIENTS} clients", "Median ms, 1 client", "Memory, MB"))
     with serving([PIXRINSE, "serve"]) as server:
         ours = _measure(bench, "pixrinse serve", *server, seconds=8, alone=True, large=True)
+        forced = load(f"{server[0]}/classify", close_calls, CLIENTS, 4 * bench.scale).per_second
     # Batching only delays a lone client, so latency and the large files are measured without it.
-    peers = [_litserve(bench, workers, batch) for workers, batch in itertools.product({1, cores()}, (1, 4, 8))]
+    settings = list(itertools.product({1, cores()}, (1, 4, 8)))
+    peers = [_litserve(bench, "fp32", *setting) for setting in settings]
     lone = [peer for peer in peers if peer.alone]
-    yield Row(f"`/classify`, {CLIENTS} clients", UNDEFENDED, ours.busy, max(p.busy for p in peers), "images/s", "5x")
+    yield Row(f"`/classify`, {CLIENTS} clients", UNDEFENDED, ours.busy, max(p.busy for p in peers), "images/s", "6x")
     quickest = min(peer.alone.median_ms for peer in lone)
-    yield Row("`/classify`, median of one client", "The same", ours.alone.median_ms, quickest, "ms", "3x")
+    yield Row("`/classify`, median of one client", "The same", ours.alone.median_ms, quickest, "ms", "4x")
     busiest = max(peer.large_busy for peer in lone)
     yield Row(f"{PHOTO}, {CLIENTS} clients", "The same", ours.large_busy, busiest, "images/s", "4x")
     for name, ms in ours.large_ms.items():
         quickest = min(peer.large_ms[name] for peer in lone)
         yield Row(f"{name}, one client", "The same", ms, quickest, "ms", "4x" if name == PHOTO else "")
-    hosted = max(_litserve(bench, cores(), batch, defended=True).busy for batch in (1, 4))
+    graph = bench.scratch / "int8.xml"
+    subprocess.run([sys.executable, HERE / "int8_peer.py", bench.folder(32), graph], check=True, capture_output=True)
+    int8 = [_litserve(bench, "int8", *setting, f"--int8={graph}") for setting in settings if setting[1] < 8]
+    busiest = max(peer.busy for peer in int8)
+    yield Row(f"`/classify`, {CLIENTS} clients", INT8, ours.busy, busiest, "images/s", "1.25x")
+    yield Row("The same, with every image taking both looks", "The same", forced, busiest, "images/s")
+    quickest = min(peer.alone.median_ms for peer in int8 if peer.alone)
+    yield Row("`/classify`, median of one client", "The same", ours.alone.median_ms, quickest, "ms")
+    hosted = max(_litserve(bench, "our engine", cores(), batch, "--defended").busy for batch in (1, 4))
     yield Row(f"`/classify`, {CLIENTS} clients", "Our engine on LitServe", ours.busy, hosted, "images/s", "1x")
     with redis() as (env, _), running([PIXRINSE, "worker"], **env), serving([PIXRINSE, "gateway"], **env) as server:
         queued = _measure(bench, "pixrinse gateway, with a worker and Redis", *server, seconds=8)
@@ -75,17 +98,30 @@ def gateways(bench: Bench, gpu_rate: int = 15_000) -> Iterator[Row]:
     yield from ()
 
 
-def _litserve(bench: Bench, workers: int, batch: int, defended: bool = False) -> Measured:
-    options = [
-        f"--workers={workers}",
-        f"--threads={cores() // workers}",
-        f"--batch={batch}",
-        *["--defended"] * defended,
-    ]
-    name = f"LitServe, {'our engine' if defended else 'undefended'}, workers {workers}, batch {batch}"
+def _close_calls(bench: Bench) -> list[bytes]:
+    """The photos of which the service's first look is unsure. A caller who wants to cost most sends only these."""
+    settings, manifest = read_settings(), bench.profile.manifest
+    engine = load_engine(bench.profile, settings.home / "engines", settings.engine, settings.precision)
+    margin = engine.traits(manifest.default_purifier).margin
+    if margin is None:
+        return bench.jpegs
+
+    def is_close(file: bytes) -> bool:
+        pixels = decode(file, manifest.input)
+        sample = Sample(pixels, noise_seed(pixels, secret))
+        return is_unsure(np, engine.look(first_look_of(manifest.default_purifier), [sample]), margin)[0]
+
+    secret = noise_secret(settings)
+    with ThreadPoolExecutor(engine.streams) as pool:
+        return list(itertools.compress(bench.jpegs, pool.map(is_close, bench.jpegs)))
+
+
+def _litserve(bench: Bench, kind: str, workers: int, batch: int, *extra: str) -> Measured:
+    options = [f"--workers={workers}", f"--threads={cores() // workers}", f"--batch={batch}", *extra]
+    name = f"LitServe, {kind}, workers {workers}, batch {batch}"
     with serving([sys.executable, str(HERE / "litserve_peer.py"), *options]) as server:
-        alone = batch == 1 and not defended
-        return _measure(bench, name, *server, seconds=4, alone=alone, large=alone)
+        alone = batch == 1 and kind != "our engine"
+        return _measure(bench, name, *server, seconds=4, alone=alone, large=alone and kind == "fp32")
 
 
 def _measure(bench: Bench, name: str, url: str, process, seconds: float, alone=False, large=False) -> Measured:
