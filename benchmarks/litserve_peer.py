@@ -1,4 +1,4 @@
-"""The peers on LitServe: an undefended ResNet-50 in fp32 PyTorch or int8 OpenVINO, or pixrinse's own decoder and engine."""
+"""The peers on LitServe: an undefended ResNet-50, in fp32 PyTorch or int8 OpenVINO; or our decoder and engine."""
 
 import argparse
 import io

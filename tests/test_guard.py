@@ -156,7 +156,7 @@ def test_it_can_be_turned_off(serve, cat):
     assert len(set(engine.draws)) == 3
 
 
-@given(st.integers(0, 2**32), st.integers(1, 64), st.integers(1, 11), st.integers(1, 64))
+@given(st.integers(0, 2**32), st.integers(1, 64), st.integers(1, 15), st.integers(1, 64))
 def test_no_change_within_the_tolerance_escapes(seed, size, levels, block):
     rng = np.random.default_rng(seed)
     pixels = rng.integers(256, size=(size, size, 3))
@@ -166,7 +166,7 @@ def test_no_change_within_the_tolerance_escapes(seed, size, levels, block):
     assert memory.find("caller", signature_of((pixels + levels * signs).clip(0, 255).astype(np.uint8))) is original
 
 
-def test_shifts_crops_and_blocky_changes_win_few_draws(cat):
+def test_shifts_crops_and_blocky_changes_win_no_new_draw(cat):
     rng = np.random.default_rng(0)
     tries = [cat, *(np.roll(cat, shift, (0, 1)) for shift in (-4, -1, 2, 4))]
     tries += [np.asarray(Image.fromarray(cat[cut:-cut, cut:-cut]).resize((224, 224))) for cut in (2, 4)]
@@ -179,7 +179,7 @@ def test_shifts_crops_and_blocky_changes_win_few_draws(cat):
         return {query.sample.seed for query in queries}
 
     assert len(asyncio.run(seeds(tries))) == 1
-    assert len(asyncio.run(seeds(tries[7:]))) <= 3, "without the image that they all lie around"
+    assert len(asyncio.run(seeds(tries[7:]))) == 1, "without the image that they all lie around"
 
 
 def test_memory_is_bounded_and_a_flood_pushes_out_only_the_flooders_own(monkeypatch):

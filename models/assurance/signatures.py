@@ -16,9 +16,9 @@ from pixrinse.models.images import Pixels
 GRID = 8
 LENGTH = 3 * GRID**2
 
-# The root-mean-square difference, in levels of 255, up to which two signatures match. With a limit on the largest
-# difference instead, a budget of 8 levels would leave room for countless variants that all miss each other.
-TOLERANCE = 12
+# The root-mean-square difference, in levels of 255, up to which two signatures match. Two variants of an image, each
+# within 8 levels of it, differ by at most 16, and rounding adds one. Unrelated photos seldom come within 20.
+TOLERANCE = 17
 
 LIFETIME_S = 3600
 PER_CALLER = 2048
