@@ -1,8 +1,6 @@
 """Batching, shedding, deadlines and failures, on both transports, with an engine that the test controls."""
 
 import socket
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -49,14 +47,14 @@ def test_a_full_queue_sheds_with_429_and_loses_nothing_that_it_accepted(start):
     assert service.client.post("/classify", content=grey(9)).json()["class_id"] == 9
 
 
-def test_a_batch_cannot_push_the_queue_past_its_bound(start):
+def test_a_batch_cannot_push_the_queue_past_its_bound_and_waits_instead(start):
     service = start(queue_size=3)
     first = service.send(0)
-    with ThreadPoolExecutor() as pool:
-        batch = pool.submit(service.client.post, "/classify/batch", files=[("file", grey(1))] * 3)
-        eventually(lambda: service.queued() == 3)
-        threading.Timer(0.5, service.engine.go.set).start()
-        assert sorted(row.get("error", {}).get("status", 200) for row in batch.result().json()["results"])[-1] == 429
+    batch = service.pool.submit(service.client.post, "/classify/batch", files=[("file", grey(1))] * 5)
+    eventually(lambda: service.dispatcher.depths().get("pix2pix") == 6)
+    assert service.queued() == 3
+    service.engine.go.set()
+    assert [row["class_id"] for row in batch.result().json()["results"]] == [1] * 5
     assert first.result().status_code == 200
 
 

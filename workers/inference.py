@@ -44,13 +44,13 @@ def warm_engine(settings: Settings, profile: Profile, served: Collection[str] = 
     return engine
 
 
-def work(engine: Engine, inbox: Inbox, stop: threading.Event, pulse: Callable[[], None] = lambda: None) -> None:
+def work(engine: Engine, inbox: Inbox, stop: threading.Event, pulse: Callable[[bool], None] = lambda _: None) -> None:
     """Answer tasks until `stop` is set. A batch is whatever gathered during the last one, so nothing waits for it."""
 
     def stream() -> None:
         try:
             while not stop.is_set():
-                pulse()
+                pulse(inbox.is_reachable())
                 for replies in run_batch(engine, inbox.take(engine.batch_size)):
                     inbox.answer(replies)
         finally:

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from pixrinse.app.gateway.keys import read_keys
 from pixrinse.models.errors import CallerError, SetupError
+from pixrinse.workers.queue.fairness import Party
 from pixrinse.workers.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
@@ -35,6 +36,11 @@ class Caller:
     role: Role
     name: str  # For logs and metrics: the key's name, "admin" or "anonymous".
     account: str  # What limits and shares are counted by: the key, or else the address. The same on every gateway.
+    in_batch: bool = False
+
+    @property
+    def party(self) -> Party:
+        return Party(self.account, self.in_batch)
 
 
 ADMIN = Caller(Role.ADMIN, "admin", "admin")

@@ -1,6 +1,7 @@
 """What the inference calls answer with."""
 
 import asyncio
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -12,8 +13,6 @@ from pixrinse.app.schemas import Classification, Failure, Options, Prediction
 from pixrinse.models.assurance.detection import probabilities, suspicion, threshold_of
 from pixrinse.models.errors import PixrinseError
 from pixrinse.models.images import encode_png
-
-BATCH_WINDOW = 32  # The files of one batch that are queued at a time, so that other callers get their turn.
 
 
 async def classification(
@@ -52,11 +51,12 @@ async def classifications(
     service: Service, images: list[bytes], options: Options, caller: Caller, request_id: str
 ) -> list[Classification | Failure]:
     """A bad file gets its own error, and spoils no other."""
-    window = asyncio.Semaphore(min(BATCH_WINDOW, service.settings.queue_size))
+    caller = replace(caller, in_batch=True)
+    turns = service.batch_turns[service.purifier(options)]
 
     async def one(data: bytes, own_id: str) -> Classification | Failure:
         try:
-            async with window:
+            async with turns.turn(caller.party):
                 return await classification(service, data, options, caller, own_id)
         except PixrinseError as error:
             return Failure(error=problem_of(error, own_id))

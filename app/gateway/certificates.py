@@ -13,35 +13,33 @@ from pixrinse.app.gateway.service import Call, Service
 from pixrinse.app.schemas import Certificate, CertifyOptions, Options
 from pixrinse.models.assurance.certificates import find_smoother, voting_sample
 from pixrinse.models.system.hardware import cores
-from pixrinse.workers.queue.messages import queue_full
+from pixrinse.workers.queue.fairness import Shares, Turns
 
 TASK_MS = 40  # How long one task should hold a worker: a few draws on a CPU, and hundreds on a GPU.
 MAX_DRAWS = 256
 TASKS_PER_WORKER = 2  # In flight, for all certificates together. One runs while the other travels.
-QUEUE_SHARE = 8  # Certificates stay open for long, so together they get only one in this many of the gateway's places.
+QUEUE_SHARE = 8  # Certificates stay open for long, so an account gets only one in this many of the gateway's places.
 
 
 class Certifier:
     def __init__(self, service: Service) -> None:
         self.service = service
         self.places = max(1, service.settings.queue_size // QUEUE_SHARE)
-        self._open = 0
-        self._in_flight = 0
-        self._line = asyncio.Lock()
-        self._answered = asyncio.Event()
+        self._open = Shares(lambda: self.places)
+        self._in_flight = Turns(total=lambda: self._tasks_at_once)
+        self._tasks_at_once = 1
+        self._stagger = asyncio.Lock()
         self._draws: dict[str, int] = defaultdict(lambda: 1)  # For each purifier's next task.
 
     async def certificate(self, data: bytes, options: CertifyOptions, caller: Caller, request_id: str) -> Certificate:
         profile = self.service.profile
         smoother = find_smoother(profile, options.purifier)
-        if self._open >= self.places:
-            raise queue_full()
-        self._open += 1
+        self._open.take(caller.account)
         try:
             call = await Call.decode(self.service, data, Options(purifier=smoother.purifier), caller, request_id)
             votes = await self._votes(call, options.draws)
         finally:
-            self._open -= 1
+            self._open.give_back(caller.account)
         verdict = await self.service.codecs.run(caller, lambda: smoother.judge(votes, options))
         return Certificate(
             **dict(verdict),
@@ -64,7 +62,7 @@ class Certifier:
         async def lane() -> None:
             nonlocal sent, counted_ms
             while sent < count:
-                async with self._turn(call.purifier):
+                async with self._turn(call):
                     if draws := min(self._draws[call.purifier], count - sent):
                         start, sent = sent, sent + draws
                         votes[start : start + draws] = await call.run(
@@ -89,19 +87,13 @@ class Certifier:
         return min(tasks, self.places)
 
     @asynccontextmanager
-    async def _turn(self, purifier: str) -> AsyncIterator[None]:
-        """Turns go in order of arrival, so a short certificate need not wait for a long one."""
-        async with self._line:
-            while self._in_flight >= self._most_in_flight(purifier):
-                self._answered.clear()
-                await self._answered.wait()
-            await asyncio.sleep(0.001)  # Tasks that came together would go to one stream, and leave the others idle.
-            self._in_flight += 1
-        try:
+    async def _turn(self, call: Call) -> AsyncIterator[None]:
+        """Waits to send one task. Accounts alternate, so a short certificate need not wait for a long one."""
+        self._tasks_at_once = self._most_in_flight(call.purifier)
+        async with self._in_flight.turn(call.caller.party):
+            async with self._stagger:  # Tasks that came together would go to one stream, and leave the others idle.
+                await asyncio.sleep(0.001)
             yield
-        finally:
-            self._in_flight -= 1
-            self._answered.set()
 
     def _resize(self, purifier: str, draws: int, ms: float) -> None:
         """It grows by steps, in case a slower worker takes the next task."""

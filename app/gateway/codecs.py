@@ -30,12 +30,12 @@ class Codecs:
 
     async def run(self, caller: Caller, work: Callable[[], Result], *, large: bool = False) -> Result:
         turns = self._large if large else self._ordinary
-        await turns.take(caller.account)
+        await turns.take(caller.party)
         running = asyncio.get_running_loop().run_in_executor(self._threads, work)
 
         def end_turn(_: object) -> None:
             running.exception()  # Marks it as seen, in case the caller has left.
-            turns.give_back(caller.account)
+            turns.give_back(caller.party)
 
         # The turn lasts as long as the work, or a caller could get more turns by hanging up.
         running.add_done_callback(end_turn)

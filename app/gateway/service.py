@@ -21,8 +21,11 @@ from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
 from pixrinse.models.images import decode_bounded
 from pixrinse.models.profile import Profile
 from pixrinse.workers.queue.base import Dispatcher
+from pixrinse.workers.queue.fairness import Turns
 from pixrinse.workers.queue.messages import Operation, Task
 from pixrinse.workers.runtime.settings import Settings
+
+MIN_BATCH_FILES_AT_ONCE = 32
 
 
 class Service:
@@ -35,6 +38,7 @@ class Service:
         self.probes = Probes(settings, dispatcher, self.metrics)
         self.rate = RateLimit(settings.rate_limit, dispatcher)
         self.codecs = Codecs()
+        self.batch_turns: dict[str, Turns] = {name: self._batch_turns(name) for name in profile.manifest.purifiers}
         self.task_numbers = itertools.count(secrets.randbits(62))
         self.draining = False
 
@@ -69,6 +73,10 @@ class Service:
         seed = noise_seed(pixels, self.dispatcher.secret) if options.seed is None else options.seed
         return Sample(pixels, seed, options.strength)
 
+    def _batch_turns(self, purifier: str) -> Turns:
+        """Bounds the files of one account's batches that are decoded and not yet answered."""
+        return Turns(each=lambda: max(MIN_BATCH_FILES_AT_ONCE, 2 * self.dispatcher.window(purifier)))
+
 
 @dataclass
 class Call:
@@ -99,7 +107,7 @@ class Call:
             service.dispatcher.check_ready(purifier)
         task_id, deadline = f"{self.request_id}.{next(service.task_numbers):x}", queued + service.settings.timeout_s
         task = Task(task_id, operation, purifier or self.purifier, sample or self.sample, deadline)
-        reply = await service.dispatcher.submit(task)
+        reply = await service.dispatcher.submit(task, self.caller.party)
         if isinstance(reply.outcome, PixrinseError):
             raise reply.outcome
         if operation != "vote":  # A certificate's hundreds of tasks would drown the rest.

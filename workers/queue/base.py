@@ -3,11 +3,14 @@
 import asyncio
 import time
 from abc import ABC, abstractmethod
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 
 from pixrinse.models.errors import ServiceError
+from pixrinse.workers.queue.fairness import Party
 from pixrinse.workers.queue.messages import DeadLetter, Reply, Task, Worker, no_worker, too_late
+from pixrinse.workers.queue.window import Window
 
 PATIENCE_S = 0.2  # How long a worker waits for a task before it looks whether it should stop.
 
@@ -21,13 +24,14 @@ class Dispatcher(ABC):
         self._enqueued = 0  # Those of the waiting tasks that have reached the queue.
         self._roster: list[Worker] = []
         self._waiting: dict[str, asyncio.Future[Reply]] = {}
+        self._windows: dict[str, Window] = defaultdict(lambda: Window(self.room))
 
     @abstractmethod
     def connected(self) -> AbstractAsyncContextManager[None]: ...
 
     @abstractmethod
     def depths(self) -> dict[str, int]:
-        """The tasks that are queued or running, by purifier."""
+        """The tasks that are held back, queued or running, by purifier."""
 
     @abstractmethod
     async def count(self, name: str, window_s: int) -> tuple[int, float]:
@@ -55,10 +59,16 @@ class Dispatcher(ABC):
         """How many requests this gateway should hold open."""
         return self._size
 
+    def window(self, purifier: str) -> int:
+        """How many tasks for it one account may have in the queue."""
+        return self._windows[purifier].size()
+
     def agreed_secret(self) -> str:
+        self._check_reachable()
         return self.secret
 
     def check_ready(self, purifier: str | None = None) -> None:
+        self._check_reachable()
         if not self._roster:
             raise no_worker()
         if purifier and not self.serving(purifier):
@@ -68,24 +78,38 @@ class Dispatcher(ABC):
                 "PIXRINSE_ALLOWED_PURIFIERS, or in PIXRINSE_WORKER_PURIFIERS, which lists all that the worker serves.",
             )
 
-    async def submit(self, task: Task) -> Reply:
+    async def submit(self, task: Task, party: Party) -> Reply:
+        """Queues the task when it is the party's turn, and waits for its reply."""
+        window = self._windows[task.purifier]
+        try:
+            async with asyncio.timeout(task.deadline - time.monotonic()), window.turns.turn(party):
+                self._check_reachable()
+                queued = time.monotonic()
+                reply = await self._exchange(task)
+                ran_s = reply.inference_ms / 1000
+                window.adapt(time.monotonic() - queued - ran_s, ran_s)
+                return reply
+        except TimeoutError:
+            raise too_late() from None
+
+    async def _exchange(self, task: Task) -> Reply:
         answer: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self._waiting[task.id] = answer
         try:
-            async with asyncio.timeout(task.deadline - time.monotonic()):
-                receipt = await self._enqueue(task)
-                self._enqueued += 1
-                try:
-                    return await answer
-                except asyncio.CancelledError:
-                    await self._withdraw(task, receipt)
-                    raise
-                finally:
-                    self._enqueued -= 1
-        except TimeoutError:
-            raise too_late() from None
+            receipt = await self._enqueue(task)
+            self._enqueued += 1
+            try:
+                return await answer
+            except asyncio.CancelledError:
+                await self._withdraw(task, receipt)
+                raise
+            finally:
+                self._enqueued -= 1
         finally:
             del self._waiting[task.id]
+
+    def _check_reachable(self) -> None:  # noqa: B027
+        """Raises if the queue is known to be down."""
 
     def _deliver(self, reply: Reply) -> None:
         """A reply that is late, or a repeat, finds nobody waiting."""
@@ -117,3 +141,7 @@ class Inbox(ABC):
 
     @abstractmethod
     def answer(self, replies: list[Reply]) -> None: ...
+
+    def is_reachable(self) -> bool:
+        """Whether the worker can take tasks and answer them."""
+        return True

@@ -5,8 +5,16 @@ import math
 from collections import Counter, deque
 from collections.abc import AsyncIterator, Callable
 from contextlib import asynccontextmanager
+from typing import NamedTuple
 
 from pixrinse.workers.queue.messages import queue_full
+
+
+class Party(NamedTuple):
+    """Who waits for a turn. An account's batches stand in a line of their own, and alternate with its single calls."""
+
+    account: str
+    in_batch: bool = False
 
 
 class Shares:
@@ -49,57 +57,57 @@ class Turns:
         self._each = each
         self._held: Counter[str] = Counter()
         self._taken = 0
-        self._lines: dict[str, deque[asyncio.Future[None]]] = {}  # The account served longest ago is first.
+        self._lines: dict[Party, deque[asyncio.Future[None]]] = {}  # The one served longest ago is first.
         self.waiting = 0
 
     @asynccontextmanager
-    async def turn(self, account: str) -> AsyncIterator[None]:
-        await self.take(account)
+    async def turn(self, party: Party) -> AsyncIterator[None]:
+        await self.take(party)
         try:
             yield
         finally:
-            self.give_back(account)
+            self.give_back(party)
 
-    async def take(self, account: str) -> None:
+    async def take(self, party: Party) -> None:
         granted = asyncio.get_running_loop().create_future()
-        self._lines.setdefault(account, deque()).append(granted)
+        self._lines.setdefault(party, deque()).append(granted)
         self._grant()
         self.waiting += 1
         try:
             await granted
         except asyncio.CancelledError:
             if granted.cancelled():
-                self._leave_line(account, granted)
+                self._leave_line(party, granted)
             else:  # The turn came just too late.
-                self.give_back(account)
+                self.give_back(party)
             raise
         finally:
             self.waiting -= 1
 
-    def give_back(self, account: str) -> None:
+    def give_back(self, party: Party) -> None:
         self._taken -= 1
-        self._held[account] -= 1
-        if not self._held[account]:
-            del self._held[account]
-        if account in self._lines:
-            self._lines[account] = self._lines.pop(account)
+        self._held[party.account] -= 1
+        if not self._held[party.account]:
+            del self._held[party.account]
+        if party in self._lines:
+            self._lines[party] = self._lines.pop(party)  # It goes to the back.
         self._grant()
 
     def _grant(self) -> None:
         while self._lines and self._taken < self._total():
-            account = min(self._lines, key=self._held.__getitem__)
-            if self._held[account] >= self._each():
+            party = min(self._lines, key=lambda party: self._held[party.account])
+            if self._held[party.account] >= self._each():
                 return
-            granted = self._lines[account][0]
-            self._leave_line(account, granted)
+            granted = self._lines[party][0]
+            self._leave_line(party, granted)
             if not granted.cancelled():
-                self._held[account] += 1
+                self._held[party.account] += 1
                 self._taken += 1
                 granted.set_result(None)
 
-    def _leave_line(self, account: str, granted: asyncio.Future[None]) -> None:
-        line = self._lines.get(account)
+    def _leave_line(self, party: Party, granted: asyncio.Future[None]) -> None:
+        line = self._lines.get(party)
         if line and granted in line:
             line.remove(granted)
             if not line:
-                del self._lines[account]
+                del self._lines[party]

@@ -9,6 +9,7 @@ from contextlib import asynccontextmanager, contextmanager, suppress
 from itertools import islice
 
 from pixrinse.workers.queue.base import PATIENCE_S, Dispatcher, Inbox
+from pixrinse.workers.queue.fairness import Party
 from pixrinse.workers.queue.messages import Reply, Task, Worker, no_worker, queue_full
 
 
@@ -40,10 +41,10 @@ class MemoryQueue(Dispatcher, Inbox):
         self._counters[name] = count + 1, end
         return count + 1, end - now
 
-    async def submit(self, task: Task) -> Reply:
+    async def submit(self, task: Task, party: Party) -> Reply:
         self._depths[task.purifier] += 1
         try:
-            return await super().submit(task)
+            return await super().submit(task, party)
         finally:
             self._depths[task.purifier] -= 1
 

@@ -46,8 +46,14 @@ class Pulse:
             except OSError as error:
                 raise SetupError("bad_setting", f"Cannot write PIXRINSE_PULSE_FILE: {error}") from error
 
-    def __call__(self) -> None:
-        if self._path and (now := time.monotonic()) > self._touched + 1:
-            self._touched = now
-            with suppress(OSError):  # The probe will say so.
+    def __call__(self, healthy: bool = True) -> None:
+        """Touches the file, at most once a second. A worker that cannot work removes it instead."""
+        now = time.monotonic()
+        if not self._path or now < self._touched + 1:
+            return
+        self._touched = now
+        with suppress(OSError):  # The probe will say so.
+            if healthy:
                 self._path.touch()
+            else:
+                self._path.unlink()

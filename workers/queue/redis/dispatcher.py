@@ -2,27 +2,28 @@
 
 import asyncio
 import hashlib
+import json
 import logging
 import math
 import time
 import uuid
+from collections import Counter
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager, suppress
 from typing import Any
 
-from redis import RedisError
-from redis.asyncio import BlockingConnectionPool, Redis
+from redis import ReadOnlyError, RedisError
 
 from pixrinse.models.errors import ServiceError
 from pixrinse.workers.queue.base import Dispatcher
 from pixrinse.workers.queue.messages import DeadLetter, Task, queue_full
 from pixrinse.workers.queue.redis import scripts
+from pixrinse.workers.queue.redis.connection import SILENCE_S, check_server, connect_async
 from pixrinse.workers.queue.redis.shared_log import SharedLog
 from pixrinse.workers.queue.redis.wire import RATE_PREFIX, SECRET_KEY, Keys, pack_task, unpack_reply, unpack_worker
 
 log = logging.getLogger(__name__)
 
-SILENCE_S = 5  # A Redis that says nothing for this long is taken to be down.
 GATEWAY_LAPSE_S = 10
 WARN_EVERY_S = 30
 
@@ -44,9 +45,8 @@ class RedisDispatcher(Dispatcher):
     def __init__(self, url: str, keys: Keys, size: int, secret: str, *, share_secret: bool) -> None:
         """With `share_secret`, the first gateway's secret becomes every gateway's, so that their answers agree."""
         super().__init__(size, secret)
-        # redis-py's own timeout uses `wait_for`, which on Python 3.11 can swallow the cancellation of a request.
-        pool = BlockingConnectionPool.from_url(url, max_connections=32, socket_timeout=None)
-        self._redis: Any = Redis.from_pool(pool)
+        check_server(url)
+        self._redis = connect_async(url)
         self._admit, self._count, self._survey = map(
             self._redis.register_script, (scripts.ADMIT, scripts.COUNT, scripts.SURVEY)
         )
@@ -83,15 +83,6 @@ class RedisDispatcher(Dispatcher):
     def room(self) -> int:
         return self._room
 
-    def agreed_secret(self) -> str:
-        if not self._reachable:
-            raise _unavailable()
-        return self.secret
-
-    def check_ready(self, purifier: str | None = None) -> None:
-        self.agreed_secret()
-        super().check_ready(purifier)
-
     async def count(self, name: str, window_s: int) -> tuple[int, float]:
         count, left_ms = await self._ask(self._count([RATE_PREFIX + name], [window_s]))
         return count, left_ms / 1000
@@ -102,6 +93,10 @@ class RedisDispatcher(Dispatcher):
     async def dead_letters(self) -> list[DeadLetter]:
         letters = await self._ask(self._redis.lrange(self._keys.dead_letters, 0, -1))
         return [DeadLetter.model_validate_json(letter) for letter in letters]
+
+    def _check_reachable(self) -> None:
+        if not self._reachable:
+            raise _unavailable()
 
     async def _enqueue(self, task: Task) -> str:
         stream = self._keys.tasks[task.purifier]
@@ -119,10 +114,16 @@ class RedisDispatcher(Dispatcher):
             async with asyncio.timeout(SILENCE_S):
                 return await command
         except (RedisError, TimeoutError) as error:
-            self._warn(
-                "Redis failed, and will be tried again. Version 7 or later is needed. %s", str(error) or "Silence."
-            )
+            self._warn("Redis failed, and will be tried again. %s", str(error) or "It does not answer.")
+            if isinstance(error, ReadOnlyError):
+                await self._leave_old_primary()
             raise _unavailable() from error
+
+    async def _leave_old_primary(self) -> None:
+        """After a failover, drops every connection. Waiting tasks fail, as the new primary may never have had them."""
+        self._fail_all(_unavailable)
+        with suppress(RedisError, OSError):
+            await self._redis.connection_pool.disconnect()
 
     async def _read_replies(self) -> None:
         if popped := await self._ask(self._redis.blmpop(1, 1, self._replies, direction="LEFT", count=256)):
@@ -131,18 +132,23 @@ class RedisDispatcher(Dispatcher):
 
     async def _look_around(self) -> None:
         keys, before = self._keys, self._enqueued
+        held_back = {purifier: window.turns.waiting for purifier, window in self._windows.items()}
         survey = self._survey(
-            [keys.gateways, keys.workers, SECRET_KEY, *keys.tasks.values()],
-            [self._member, GATEWAY_LAPSE_S, self.secret if self._share_secret else ""],
+            [keys.gateways, keys.workers, SECRET_KEY, keys.held_back, *keys.tasks.values()],
+            [self._member, GATEWAY_LAPSE_S, self.secret if self._share_secret else "", json.dumps(held_back)],
         )
-        forgotten, secret, gateways, workers, depths = await self._ask(survey)
+        forgotten, secret, gateways, workers, lengths, all_held_back = await self._ask(survey)
         if forgotten:  # Redis has lost its data, and so the queued tasks.
             self._fail_all(_unavailable)
         if len({member.split()[1] for member in gateways}) > 1:
             self._warn("Gateways differ in PIXRINSE_SECRET, so one image can get two answers. Give them the same.")
         self.secret = secret.decode() or self.secret
-        self._room = fair_room(self._size, len(gateways), min(before, self._enqueued), sum(depths))
-        self._depths = dict(zip(keys.tasks, depths, strict=True))
+        depths = Counter(dict(zip(keys.tasks, lengths, strict=True)))
+        for of_one_gateway in all_held_back:
+            depths.update(json.loads(of_one_gateway))
+        mine = min(before, self._enqueued) + sum(held_back.values())
+        self._room = fair_room(self._size, len(gateways), mine, depths.total())
+        self._depths = depths
         self._roster = [unpack_worker(member) for member in workers]
         self._reachable = True
 

@@ -9,12 +9,13 @@ from contextlib import contextmanager, suppress
 from datetime import UTC, datetime
 from typing import Any, NamedTuple
 
-from redis import Redis, RedisError
+from redis import RedisError
 
 from pixrinse.models.errors import ServiceError
 from pixrinse.workers.queue.base import PATIENCE_S, Inbox
 from pixrinse.workers.queue.messages import DeadLetter, Reply, Task, Worker
 from pixrinse.workers.queue.redis import scripts
+from pixrinse.workers.queue.redis.connection import check_server, connect
 from pixrinse.workers.queue.redis.wire import GROUP, Keys, pack_reply, pack_worker, unpack_task
 from pixrinse.workers.runtime.lifecycle import repeating
 from pixrinse.workers.runtime.logs import fields
@@ -41,9 +42,17 @@ class Orphan(NamedTuple):
     deliveries: int
 
 
+def _by_stream(reply: Any) -> list[tuple[bytes, Any]]:
+    """Each stream and its entries. With `?protocol=3` in the URL, redis-py gives XREADGROUP's reply another shape."""
+    if isinstance(reply, dict):
+        return [(stream, entries) for stream, [entries] in reply.items()]
+    return list(reply or [])
+
+
 class RedisInbox(Inbox):
     def __init__(self, url: str, keys: Keys, purifiers: Collection[str] | None = None) -> None:
-        self._redis: Any = Redis.from_url(url, max_connections=1024)
+        check_server(url)
+        self._redis = connect(url)
         self._answer, self._heartbeat, self._bury = map(
             self._redis.register_script, (scripts.ANSWER, scripts.BEAT, scripts.DEAD_LETTER)
         )
@@ -77,7 +86,7 @@ class RedisInbox(Inbox):
                 return self._adopt()
             block = round(PATIENCE_S * 1000)
             streams = self._redis.xreadgroup(GROUP, self._name, self._streams, count=limit, block=block)
-            return [task for stream, entries in streams or [] for task in self._accept(stream, entries)]
+            return [task for stream, entries in _by_stream(streams) for task in self._accept(stream, entries)]
         except RedisError:  # The heartbeat reports it, and makes the group again after a flush.
             time.sleep(PATIENCE_S)
             return []
@@ -97,6 +106,9 @@ class RedisInbox(Inbox):
             log.warning("Could not send %d replies: %s", len(replies), error)
         for reply in replies:
             self._in_hand.pop(reply.id, None)
+
+    def is_reachable(self) -> bool:
+        return self._reachable
 
     def _accept(self, stream: bytes, entries: list[tuple[bytes, dict[bytes, bytes]]]) -> list[Task]:
         tasks = []

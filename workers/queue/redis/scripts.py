@@ -39,13 +39,20 @@ redis.call('EXPIRE', KEYS[1], ARGV[4])
 return redis.call('XRANGE', KEYS[1], '(' .. ARGV[2], '+')
 """
 
-# A gateway's heartbeat. Keys: gateways, workers, the secret, then streams. Arguments: itself, its lapse, its secret.
+# A gateway's heartbeat. Keys: gateways, workers, the secret, the held-back counts, then streams.
+# Arguments: itself, its lapse, its secret, its held-back counts.
 SURVEY = f"""{_ALWAYS}{_ROLL_CALL}
 local new = present(KEYS[1], ARGV[1], ARGV[2])
 local secret = ARGV[3] ~= '' and redis.call('SET', KEYS[3], ARGV[3], 'NX', 'GET') or ''
-local depths = {{}}
-for i = 4, #KEYS do depths[i - 3] = redis.call('XLEN', KEYS[i]) end
-return {{new, secret, redis.call('ZRANGE', KEYS[1], 0, -1), redis.call('ZRANGEBYSCORE', KEYS[2], now, '+inf'), depths}}
+redis.call('HSET', KEYS[4], ARGV[1], ARGV[4])
+redis.call('EXPIRE', KEYS[4], ARGV[2])
+for _, gateway in ipairs(redis.call('HKEYS', KEYS[4])) do
+  if not redis.call('ZSCORE', KEYS[1], gateway) then redis.call('HDEL', KEYS[4], gateway) end
+end
+local lengths = {{}}
+for i = 5, #KEYS do lengths[i - 4] = redis.call('XLEN', KEYS[i]) end
+local gateways, workers = redis.call('ZRANGE', KEYS[1], 0, -1), redis.call('ZRANGEBYSCORE', KEYS[2], now, '+inf')
+return {{new, secret, gateways, workers, lengths, redis.call('HVALS', KEYS[4])}}
 """
 
 # A worker's heartbeat. Keys: workers, then streams. Arguments: itself, its lapse, the group, the streams' expiry.

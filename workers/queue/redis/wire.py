@@ -28,6 +28,7 @@ class Keys:
         self.workers = f"{self.prefix}:workers"  # Each is scored by when its heartbeat lapses.
         self.gateways = f"{self.prefix}:gateways"  # Likewise.
         self.signatures = f"{self.prefix}:signatures"  # The log of the guard against repeated queries.
+        self.held_back = f"{self.prefix}:held-back"  # For each gateway, the tasks that await their turn there.
         self.dead_letters = f"{self.prefix}:dead-letters"
 
 
