@@ -15,8 +15,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixrinse.app.cli.bulk.files import File, destinations, find_images
-from pixrinse.app.cli.evaluate import build_spec, evaluate_here
+from pixrinse.app.cli.evaluate import Run, build_spec, evaluate_here
 from pixrinse.app.cli.main import cli
+from pixrinse.models.datasets.records import UploadOptions
 from pixrinse.workers.jobs.runner import Runner
 from pixrinse.workers.runtime.settings import Settings
 
@@ -124,10 +125,10 @@ def test_a_local_evaluation_resumes(embedded, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Runner, "run", interrupted_once)
     spec = build_spec(["fgsm"], purifiers=["none"], limit=1)
-    arguments = Settings(home=embedded.settings["home"]), ROOT / "models/samples", spec, tmp_path, False
+    arguments = Settings(home=embedded.settings["home"]), Run(ROOT / "models/samples", UploadOptions(), spec, tmp_path)
     with pytest.raises(KeyboardInterrupt):
         evaluate_here(*arguments)
-    assert (evaluate_here(*arguments).status, shards) == ("finished", [0, 1, 1, 2])
+    assert (len(evaluate_here(*arguments).results), shards) == (2, [0, 1, 1, 2])
     assert {path.name for path in tmp_path.iterdir()} == {"report.html", "report.json", "report.csv"}
 
 

@@ -88,7 +88,7 @@ def test_the_json_and_csv_reports_agree_and_record_how_they_were_made(http, fini
         io.StringIO(http.get(f"{path}/report?format=csv", headers=ADMIN).content.decode("utf-8-sig"))
     )
     assert report["results"] == job["results"]
-    assert [float(row["accuracy"]) for row in table] == [row["accuracy"] for row in job["results"]]
+    assert [float(row["accuracy"]) for row in table] == [row["accuracy"] for row in job["results"] + job["worst_case"]]
     assert report["provenance"]["weights_sha256"].keys() == {
         "resnet50.a1_in1k",
         "resnet18.a1_in1k",
@@ -112,6 +112,20 @@ def test_the_page_stands_alone_in_a_browser_and_names_stay_text(http, finished, 
         assert page.locator("#results tbody tr").count() == 15
         assert page.locator("svg").count() == 8
     assert [url for url in requests if not url.startswith("data:")] == [(tmp_path / "report.html").as_uri()]
+
+
+def test_a_finished_job_is_compared_gated_and_sets_the_next_estimate(http, finished):
+    path, job = finished
+    comparison = http.get(f"{path}/comparison", params={"baseline": job["id"]}, headers=ADMIN).json()
+    assert (comparison["regressed"], comparison["changed"], len(comparison["rows"])) == (False, [], 18)
+    assert b"<failure" in http.get(f"{path}/report?format=junit&fail_under=1", headers=ADMIN).content
+    assert "Recommendation" in http.get(f"{path}/report?format=markdown", headers=ADMIN).text
+    estimate = http.post("/admin/evaluations/estimate", json=job["spec"], headers=ADMIN).json()
+    assert (estimate["images"], estimate["measured"]) == (3, True)
+    clean = wait(http, submit(http, attacks=[], name="clean only"))
+    assert (clean["spec"]["name"], {row["attack"] for row in clean["results"]}) == ("clean only", {"clean"})
+    refused = http.get(f"/admin/evaluations/{clean['id']}/comparison?baseline={job['id']}", headers=ADMIN)
+    problem(refused, 422, "not_comparable")
 
 
 def test_datasets_are_listed_and_deleted(http):
@@ -236,6 +250,8 @@ def test_the_command_writes_reports_and_fails_under_its_threshold(embedded, tmp_
         "report.html",
         "report.json",
         "report.csv",
+        "report.xml",
+        "report.md",
         "attacked.zip",
     }
 

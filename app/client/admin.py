@@ -4,7 +4,7 @@ import math
 import os
 import time
 from pathlib import Path
-from typing import Any, Literal, TypedDict, Unpack
+from typing import Any, TypedDict, Unpack
 from urllib.parse import quote
 
 from pydantic import RootModel
@@ -15,7 +15,7 @@ from pixrinse.app.client.uploads import archive
 from pixrinse.app.schemas import Status
 from pixrinse.models.datasets.records import DatasetInfo
 from pixrinse.models.errors import ServiceError
-from pixrinse.models.evaluation.records import Progress
+from pixrinse.models.evaluation.records import Comparison, Estimate, Progress, ReportFormat, Submitted
 from pixrinse.models.system.files import clean_path, replacing
 
 DATASETS, EVALUATIONS = "/admin/datasets", "/admin/evaluations"
@@ -55,9 +55,14 @@ class AdminCalls(Session):
         await self._request("DELETE", _path(DATASETS, dataset))
 
     @call
-    async def evaluate(self, /, dataset: str, **spec: Any) -> Progress:
+    async def evaluate(self, /, dataset: str, **spec: Any) -> Submitted:
         """Start an evaluation. The keywords are the fields of `POST /admin/evaluations`, such as `attacks`."""
-        return await self._ask(Progress, "POST", EVALUATIONS, json={"dataset": dataset} | spec)
+        return await self._ask(Submitted, "POST", EVALUATIONS, json={"dataset": dataset} | spec)
+
+    @call
+    async def estimate(self, /, dataset: str, **spec: Any) -> Estimate:
+        """How long `evaluate` would take with these arguments. It starts nothing."""
+        return await self._ask(Estimate, "POST", f"{EVALUATIONS}/estimate", json={"dataset": dataset} | spec)
 
     @call
     async def evaluations(self) -> list[Progress]:
@@ -92,12 +97,24 @@ class AdminCalls(Session):
         return await self._ask(Progress, "POST", f"{_path(EVALUATIONS, job)}/cancel")
 
     @call
+    async def resume(self, job: str) -> Progress:
+        """One that failed or was cancelled goes on from its finished shards."""
+        return await self._ask(Progress, "POST", f"{_path(EVALUATIONS, job)}/resume")
+
+    @call
     async def delete_evaluation(self, job: str) -> None:
         await self._request("DELETE", _path(EVALUATIONS, job))
 
     @call
-    async def report(self, job: str, format: Literal["html", "json", "csv"] = "html") -> bytes:
-        return (await self._request("GET", f"{_path(EVALUATIONS, job)}/report", params={"format": format})).content
+    async def report(self, job: str, format: ReportFormat = "html", fail_under: float | None = None) -> bytes:
+        """With `fail_under`, the JUnit and Markdown forms say whether that gate is passed."""
+        params = {"format": format, "fail_under": fail_under}
+        return (await self._request("GET", f"{_path(EVALUATIONS, job)}/report", params=params)).content
+
+    @call
+    async def compare(self, old: str, new: str) -> Comparison:
+        """Two finished evaluations of the same images."""
+        return await self._ask(Comparison, "GET", f"{_path(EVALUATIONS, new)}/comparison", params={"baseline": old})
 
     @call
     async def save_attacked(self, job: str, path: str | os.PathLike[str]) -> None:

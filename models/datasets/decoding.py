@@ -11,9 +11,10 @@ from pixrinse.models.datasets.contents import Contents
 from pixrinse.models.datasets.sources import naming_damage
 from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
-from pixrinse.models.images import Pixels, decode
+from pixrinse.models.images import Pixels, decode_bounded
+from pixrinse.models.system.hardware import cores
 
-THREADS = 2
+MAX_THREADS = 8
 MAX_WAITING_BYTES = 32 * 2**20
 
 
@@ -63,14 +64,15 @@ def _decoding(
 ) -> Iterator[tuple[str, bytes, Future[Pixels]]]:
     """In order, while the next few are read and decoded."""
     waiting: deque[tuple[str, bytes, Future[Pixels]]] = deque()
-    with ThreadPoolExecutor(THREADS, "import") as pool, naming_damage():
+    threads = min(cores(), MAX_THREADS)
+    with ThreadPoolExecutor(threads, "import") as pool, naming_damage():
         for member in contents.members(names):
             try:
                 data = member.read()
             except CallerError as error:
                 skipped[member.name] = str(error)
                 continue
-            waiting.append((member.name, data, pool.submit(decode, data, geometry)))
-            while len(waiting) > 2 * THREADS or sum(len(entry[1]) for entry in waiting) > MAX_WAITING_BYTES:
+            waiting.append((member.name, data, pool.submit(decode_bounded, data, geometry)))
+            while len(waiting) > 4 * threads or sum(len(entry[1]) for entry in waiting) > MAX_WAITING_BYTES:
                 yield waiting.popleft()
         yield from waiting

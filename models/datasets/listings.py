@@ -18,7 +18,12 @@ from pixrinse.models.errors import CallerError
 from pixrinse.models.loading.labels import to_text
 
 NOT_FILES = ("folders", "none")  # The other values of `labels_from`.
-ABOUT = re.compile(r"readme|licen[cs]e|credits|attribution|notice|copying|citation|authors|checksum|submission", re.I)
+# Files that never hold labels, though they may name the images. The last few are an earlier evaluation's output.
+ABOUT = re.compile(
+    r"readme|licen[cs]e|credits|attribution|notice|copying|citation|authors|checksum|submission"
+    r"|^(report\.\w+|comparison\.json|attacked\.zip)$",
+    re.IGNORECASE,
+)
 LABEL_LIKE = re.compile(r"label|class|truth|annot|synset|target|solution|(?<![a-z])gt(?![a-z])", re.IGNORECASE)
 CLASS_LIST = re.compile(r"classes|names|words|mapping|wnids|categories", re.IGNORECASE)
 SIDECARS = (".cls", ".json", ".txt")

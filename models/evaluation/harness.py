@@ -21,6 +21,8 @@ from pixrinse.models.engines.noise import Floats, noise_seed
 from pixrinse.models.evaluation.attacker import Attacker, attack_branches, run_attack
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.endpoint import Endpoint
+from pixrinse.models.evaluation.full_size import Crafted, Files, Uploader, measured
+from pixrinse.models.evaluation.label_check import require_fit, sample_positions
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Certificates, Scores, ShardResult
 from pixrinse.models.evaluation.spec import AttackSpec, CertifySpec
@@ -39,39 +41,56 @@ class Harness:
     engine: Engine
     secret: str
     tick: Callable[[], None]  # Called every second or so. It may raise, to end the work.
+    files: Files | None = None  # For attacks with `full_size`.
+    _labels_checked: bool = False
     _patterns: dict[tuple[str, int, int], Tensor] = field(default_factory=dict)
     _predictions: dict[range, list[int]] = field(default_factory=dict)
 
     def run(self, shard: int) -> tuple[ShardResult, Pixels]:
+        self.check_labels()
         step, positions = self.plan.step(shard), self.plan.images(shard)
-        pixels = clean = self.read(positions)
+        clean = self.read(positions)
+        crafted = measured(clean, clean)
         labels = [item.label for item in self.items[positions.start : positions.stop] if item.label is not None]
         targets, answers, seconds = None, None, 0.0
         if attack := step.attack:
             labels = labels or self._predicted(positions)
             victim = self.attacker.victim(attack, step.target, self.tick)
             started = time.perf_counter()
-            pixels, targets, answers = self._craft(attack, victim, shard, clean, labels)
+            crafted, targets, answers = self._craft(attack, victim, shard, clean, labels)
             seconds = time.perf_counter() - started
-        delta = (pixels.astype(float) - clean).reshape(len(clean), -1) / 255
+        pixels = crafted.pixels
         raw, bare = self._score("none", pixels)
         scores = {"none": bare} | {name: self._score(name, pixels, raw)[1] for name in step.purifiers if name != "none"}
         if answers:  # Under the query threat, what counts is what the caller was told.
-            scores[step.target] = Scores(predictions=[[answer] for answer in answers], ms=scores[step.target].ms)
+            scores[step.target] = scores[step.target].model_copy(
+                update={"predictions": [[answer] for answer in answers], "flagged": None}
+            )
         if not labels:
             labels = self._predictions[positions] = raw.argmax(1).tolist()
         result = ShardResult(
             engine=self.engine.name,
             labels=labels,
             targets=targets,
-            linf=np.abs(delta).max(1).tolist(),
-            l2=np.linalg.norm(delta, axis=1).tolist(),
+            linf=crafted.linf,
+            l2=crafted.l2,
             attack_seconds=seconds,
             exact_gradient=bool(answers) or self.attacker.purifier(step.target).exact_gradient,
+            random_target=self.attacker.purifier(step.target).random,
             scores=scores,
             certificates=self._certify(step.certify, clean) if step.certify else None,
         )
         return result, pixels
+
+    def check_labels(self) -> None:
+        """Raises if the labels clearly do not fit the classifier. Each worker checks once, before its first shard."""
+        if self._labels_checked or self.plan.spec.trust_labels or self.items[0].label is None:
+            return
+        positions = sample_positions(len(self.items))
+        labels = [self.items[position].label or 0 for position in positions]
+        predictions = self.logits("none", self.read(positions)).argmax(1).tolist()
+        require_fit(labels, predictions, len(self.attacker.profile.labels))
+        self._labels_checked = True
 
     def samples(self, pixels: Pixels, draw: int = 0) -> list[Sample]:
         """Draw 0 has the noise that /classify would use."""
@@ -105,6 +124,7 @@ class Harness:
         started = time.perf_counter()
         logits = np.stack([self.logits(purifier, pixels, draw) for draw in range(draws)], 1)
         scores = Scores(predictions=logits.argmax(2).tolist(), ms=(time.perf_counter() - started) * 1000 / draws)
+        scores.engine = self.engine.describe(purifier)
         threshold = self.attacker.profile.manifest.purifiers[purifier].detection_threshold
         if raw is not None and threshold is not None:
             scores.flagged = (suspicion(raw, logits[:, 0]) > threshold).tolist()
@@ -125,7 +145,7 @@ class Harness:
 
     def _craft(
         self, attack: AttackSpec, victim: Victim, shard: int, clean: Pixels, labels: list[int]
-    ) -> tuple[Pixels, list[int] | None, list[int] | None]:
+    ) -> tuple[Crafted, list[int] | None, list[int] | None]:
         """The attacked images; their target classes, if any; and under the query threat, the service's answers."""
         purifier = self.plan.step(shard).target
         positions, images, targets = self.plan.images(shard), self._images(clean), None
@@ -143,11 +163,15 @@ class Harness:
             if attack.threat == "query":
                 service = Endpoint(partial(self._classify, purifier), self.secret, attack, images, goal)
                 service.meet(victim)
-                return service.pixels, targets, service.classes
-            attacked = attack_branches(
-                attack, self.attacker.branches(attack, purifier, self.tick), victim, images, goal
-            )
-        return to_pixels(within_budget(images, attacked.detach(), attack.norm, attack.epsilon)), targets, None
+                return measured(clean, service.pixels), targets, service.classes
+            branches = self.attacker.branches(attack, purifier, self.tick)
+            if attack.full_size:
+                assert self.files
+                uploader = Uploader(attack, victim, branches, self.attacker.profile.manifest.input, self.files)
+                return uploader.craft(shard % len(self.plan.steps), positions, goal), targets, None
+            attacked = attack_branches(attack, branches, victim, images, goal)
+        bounded = within_budget(images, attacked.detach(), attack.norm, attack.epsilon)
+        return measured(clean, to_pixels(bounded)), targets, None
 
     def _pattern(self, attack: AttackSpec, victim: Victim, key: str, parity: int, target: int) -> Tensor:
         """For the images at even positions it is fitted to those at odd ones, and the reverse."""

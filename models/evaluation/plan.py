@@ -66,6 +66,11 @@ class Plan:
         """The shard, and the image's place in it."""
         return self.shards_of(step)[image // self.spec.batch], image % self.spec.batch
 
+    @staticmethod
+    def upload_name(step: int, image: int) -> str:
+        """Where a job keeps the file that an attack with `full_size` made."""
+        return f"uploads/{step}-{image}"
+
     def image_path(self, step: int, image: int, name: str) -> str:
         """Where an attacked image lies in the download. It is safe to unpack, whatever the user's file was called."""
         folder, stem = (re.sub(r"[^A-Za-z0-9]+", "-", text)[:80] for text in (self.steps[step].title, name))

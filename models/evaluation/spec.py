@@ -1,6 +1,7 @@
 """What a user asks for. Checking it needs no torch."""
 
 import math
+import operator
 import re
 from typing import Annotated, Any, Literal, Self, cast
 
@@ -9,6 +10,7 @@ from pydantic_core.core_schema import ValidationInfo
 
 from pixrinse.models.assurance.sampling import Sampling
 from pixrinse.models.attacks import ATTACKS, Attack, Form
+from pixrinse.models.datasets.records import Name
 
 Threat = Literal["transfer", "classifier", "query", "adaptive"]
 Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number", "string"], "examples": ["4/255"]})]
@@ -16,6 +18,7 @@ Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number",
 ALIASES = {"carliniwagner": "cw", "cwl2": "cw", "bim": "ifgsm"}
 SURROGATE = "resnet18.a1_in1k"
 DEFAULT_BATCH = 8
+RESIZABLE = ("fgsm", "ifgsm", "pgd")  # The attacks that take `full_size`.
 
 
 def show_size(value: float) -> str:
@@ -44,6 +47,9 @@ class AttackSpec(BaseModel):
     surrogate: str | None = Field(None, pattern=r"^[A-Za-z0-9][\w.-]{0,99}$", description="A timm model, for transfer.")
     adapted: bool | None = Field(None, description="Attack the classifier as the default purifier adapts it.")
     draws: int | None = Field(None, ge=1, le=1000, description="Noise draws for each adaptive gradient.")
+    full_size: bool = Field(
+        False, exclude_if=operator.not_, description="Attack each file at its own size, through the resize."
+    )
 
     @field_validator("name")
     @classmethod
@@ -87,6 +93,8 @@ class AttackSpec(BaseModel):
             defaults["draws"] = 20 if self.attack.gradients else 1
         elif self.threat == "classifier" or self.attack.gradients:
             defaults["adapted"] = False
+        if self.name in RESIZABLE:
+            defaults["full_size"] = False
         if self.norm == "l2" and "epsilon" in defaults:
             defaults["epsilon"] = 3.0
         given = self.model_dump(exclude={"name", "threat"}, exclude_none=True)
@@ -135,7 +143,7 @@ class EvaluationSpec(BaseModel):
     limit: int | None = Field(None, ge=1, description="Use this many images, chosen at random by the seed.")
     seed: int = Field(0, ge=0, lt=2**63)
     purifiers: list[str] = Field([], max_length=32, description="By default, `none` and the default purifier.")
-    attacks: list[AttackSpec] = Field([], max_length=64, description="By default a suite, or with `certify` none.")
+    attacks: list[AttackSpec] = Field([], max_length=64, description="If left out, a suite; or with `certify`, none.")
     votes: int = Field(5, ge=1, le=101, description="Draws of a random purifier, for its worst case and majority.")
     # At their defaults these are left out of dumps, which older services and job workers can then read.
     batch: int = Field(
@@ -144,6 +152,27 @@ class EvaluationSpec(BaseModel):
     certify: CertifySpec | None = Field(
         None, exclude_if=lambda spec: spec is None, description="Certify the clean images. `true` takes the defaults."
     )
+    name: Name | None = Field(None, exclude_if=operator.not_, description="By default, the dataset's.")
+    trust_labels: bool = Field(
+        False, exclude_if=operator.not_, description="Go on even if the labels do not fit the classifier."
+    )
+
+    @model_validator(mode="before")
+    @classmethod
+    def _null_attacks_are_left_out(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and fields.get("attacks") is None:
+            return {name: value for name, value in fields.items() if name != "attacks"}
+        return fields
+
+    @property
+    def judged(self) -> list[str]:
+        """The purifiers that are on trial. `none` is only their baseline, unless it is alone."""
+        return [name for name in self.purifiers if name != "none"] or self.purifiers
+
+    @property
+    def wants_suite(self) -> bool:
+        """An empty list of attacks means none. Only leaving the list out asks for the suite."""
+        return "attacks" not in self.model_fields_set and not self.certify
 
     @field_validator("certify", mode="before")
     @classmethod

@@ -5,7 +5,6 @@ import zipfile
 from collections.abc import Iterator
 from typing import Any
 
-from pixrinse.models.evaluation.records import Report
 from pixrinse.models.evaluation.report.tables import predictions_csv
 from pixrinse.models.images import encode_png
 from pixrinse.workers.store.evaluations import Job
@@ -25,13 +24,15 @@ class Pipe(io.RawIOBase):
 
 
 def attacked_zip(job: Job) -> Iterator[bytes]:
-    report, plan, pipe = Report.model_validate_json(job.read("report.json")), job.plan, Pipe()
+    """Call `job.check_attacked` first, so that damage is an error and not a zip that breaks off."""
+    report, plan, pipe = job.report(), job.plan, Pipe()
     with zipfile.ZipFile(pipe, "w") as archive:
         with archive.open("predictions.csv", "w") as file:
             file.writelines(predictions_csv(report, plan))
-        for step in range(1, len(plan.steps)):
-            for shard in plan.shards_of(step):
+        for step, attack in enumerate(step.attack for step in plan.steps):
+            for shard in plan.shards_of(step) if attack else ():
                 for image, pixels in zip(plan.images(shard), job.attacked(shard), strict=True):
-                    archive.writestr(plan.image_path(step, image, report.names[image]), encode_png(pixels))
-                yield pipe.drain()
+                    png = job.read(plan.upload_name(step, image)) if attack and attack.full_size else encode_png(pixels)
+                    archive.writestr(plan.image_path(step, image, report.names[image]), png)
+                    yield pipe.drain()
     yield pipe.drain()

@@ -9,11 +9,13 @@ from functools import cached_property, lru_cache
 from pixrinse.models.engines.base import DeviceError, Engine
 from pixrinse.models.errors import PixrinseError, SetupError
 from pixrinse.models.evaluation.attacker import Attacker
+from pixrinse.models.evaluation.full_size import Files
 from pixrinse.models.evaluation.harness import Harness
-from pixrinse.models.evaluation.records import ShardResult
+from pixrinse.models.evaluation.records import Estimate, ShardResult
 from pixrinse.models.evaluation.report.page import render
 from pixrinse.models.evaluation.report.reporter import Reporter
 from pixrinse.models.evaluation.report.tables import results_csv
+from pixrinse.models.evaluation.timing import timed_estimate
 from pixrinse.models.images import Pixels
 from pixrinse.models.tensors import has_failed
 from pixrinse.workers.inference import warm_engine
@@ -66,6 +68,10 @@ class Runner:
             log.error("Evaluation %s failed: %s", job.id, error, exc_info=not expected)
             reason = str(error) if expected else f"{type(error).__name__}: {error}"
             job.end("error", reason.encode(errors="replace"))
+
+    def estimate(self, job: Job, secret: str) -> Estimate:
+        """How long the job's missing shards will take here, from a few timed passes."""
+        return timed_estimate(self._harness(job.id, secret), job.missing())
 
     def _run(self, job: Job, shard: int, harness: Harness) -> None:
         if shard == job.plan.shards:
@@ -122,7 +128,12 @@ class Runner:
                     raise Interrupted
                 checked = time.monotonic()
 
-        harness = Harness(job.plan, items, read, self._attacker, self._engine, secret, tick)
+        def keep(step: int, position: int, upload: bytes) -> None:
+            if job.active:  # Or a job that was just deleted would get files again.
+                job.write(job.plan.upload_name(step, position), upload)
+
+        files = Files(lambda position: datasets.original(dataset_id, items[position]), keep)
+        harness = Harness(job.plan, items, read, self._attacker, self._engine, secret, tick, files)
         if job.active:  # It may have been deleted while the models loaded.
             job.reset_pace()
         return harness

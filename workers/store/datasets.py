@@ -95,6 +95,14 @@ class Datasets:
             raise _damaged(dataset_id, "dataset.json")
         return self._read(dataset_id, "originals.bin", *item.original)
 
+    def verify(self, dataset_id: str) -> None:
+        """Reads all of a dataset, and raises `Damaged` if any of it is."""
+        dataset = self.get(dataset_id)
+        for item in dataset.items:
+            self.pixels(dataset_id, [item], dataset.input.size)
+            if item.original:
+                self.original(dataset_id, item)
+
     def _read(self, dataset_id: str, name: str, start: int, length: int, checksum: int | None) -> bytes:
         try:
             data = self.store.read(f"datasets/{dataset_id}/{name}", start, start + length)

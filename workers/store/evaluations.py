@@ -38,8 +38,8 @@ class Evaluations:
         self._idle_until = 0.0
         self.datasets = Datasets(store)
 
-    def submit(self, spec: EvaluationSpec, profile: Profile, secret: str) -> Job:
-        spec = resolve(spec, profile)
+    def plan(self, spec: EvaluationSpec, profile: Profile) -> Plan:
+        """Checks a specification against the profile and its dataset, and fills in its defaults."""
         try:
             dataset = self.datasets.get(spec.dataset)
         except CallerError as error:
@@ -50,15 +50,19 @@ class Evaluations:
             raise CallerError(
                 "unfit_dataset", "The dataset was read for other classes or another size. Upload it again."
             )
-        if Plan(spec, len(dataset.items)).count < 2 and any(attack.attack.universal for attack in spec.attacks):
+        plan = Plan(resolve(spec, profile, dataset), len(dataset.items))
+        if plan.count < 2 and any(attack.attack.universal for attack in spec.attacks):
             raise CallerError("invalid_request", "A universal attack needs two images: one to fit, and one to score.")
-        evaluation_id = new_id()
+        return plan
+
+    def submit(self, spec: EvaluationSpec, profile: Profile, secret: str) -> Job:
+        plan, evaluation_id = self.plan(spec, profile), new_id()
         record = Record(
             id=evaluation_id,
             created=now(),
-            spec=spec,
-            available=len(dataset.items),
-            size=dataset.input.size,
+            spec=plan.spec,
+            available=plan.available,
+            size=profile.manifest.input.size,
             deployment=deployment_check(evaluation_id, profile, secret),
             profile=profile.fingerprint,
         )

@@ -75,7 +75,7 @@ def rows_of_records(records: Iterable[Mapping[str, str]]) -> Rows:
 
 def flatten(record: Mapping[str, Any], depth: int = MAX_NESTING) -> dict[str, str]:
     """A record's values as text. A nested key becomes `outer.inner`."""
-    flat = {}
+    flat: dict[str, str] = {}
     for key, value in islice(record.items(), MAX_COLUMNS):
         if isinstance(value, dict) and depth:
             flat |= {f"{key}.{inner}": text for inner, text in flatten(value, depth - 1).items()}

@@ -1,26 +1,19 @@
 """A report as one HTML page, with no script and nothing to fetch."""
 
-import base64
-import io
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
 import numpy as np
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
-from PIL import Image
 
+from pixrinse.models.datasets.previews import jpeg_url
 from pixrinse.models.evaluation.records import Cluster, Report, Row
 from pixrinse.models.evaluation.report.reporter import Exhibit
-from pixrinse.models.evaluation.spec import show_size
-from pixrinse.models.images import Pixels
+from pixrinse.models.evaluation.report.verdict import ATTACKERS
+from pixrinse.models.evaluation.spec import Threat, show_size
 
-ATTACKERS = {
-    "transfer": "An attacker with a different classifier",
-    "classifier": "An attacker with this classifier, but not the purifier",
-    "query": "An attacker with only an API key, who calls many times",
-    "adaptive": "An attacker who knows the whole defence",
-}
 COLOURS = ["#555555", "#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#882255", "#999933", "#332288"]
 
 
@@ -34,11 +27,12 @@ class Chart:
 def render(report: Report, gallery: list[Exhibit], class_names: list[str]) -> str:
     loader = FileSystemLoader(Path(__file__).with_name("templates"))
     environment = Environment(loader=loader, autoescape=True, undefined=StrictUndefined, trim_blocks=True)
-    environment.filters |= {"percent": percent, "preview": _preview}
+    environment.filters |= {"percent": percent, "preview": jpeg_url}
     return environment.get_template("report.html").render(
         report=report,
         clean={row.purifier: row for row in report.results if row.attack == "clean"},
-        attackers=ATTACKERS,
+        attackers={threat: ATTACKERS.get(threat, threat) for threat in get_args(Threat)},
+        findings={(finding.purifier, finding.threat): finding for finding in report.findings},
         colours=COLOURS,
         charts=_charts(report),
         scatter=fit_to_square(report.embedding.clusters) if report.embedding else None,
@@ -49,12 +43,6 @@ def render(report: Report, gallery: list[Exhibit], class_names: list[str]) -> st
 
 def percent(share: float | None) -> str:
     return "" if share is None else f"{share:.1%}"
-
-
-def _preview(pixels: Pixels) -> str:
-    buffer = io.BytesIO()
-    Image.fromarray(pixels).save(buffer, "JPEG", quality=90, subsampling=0)
-    return "data:image/jpeg;base64," + base64.b64encode(buffer.getvalue()).decode()
 
 
 def _charts(report: Report) -> list[Chart]:

@@ -1,5 +1,6 @@
 """Gathers a finished evaluation into its report, and picks the images for its gallery."""
 
+import hashlib
 import platform
 from collections import Counter
 from collections.abc import Callable
@@ -12,8 +13,10 @@ import numpy as np
 
 from pixrinse.models.evaluation.harness import Harness
 from pixrinse.models.evaluation.records import Embedding, Report, ShardResult
+from pixrinse.models.evaluation.report.breakdown import by_class, hardest
 from pixrinse.models.evaluation.report.embedding import embed
 from pixrinse.models.evaluation.report.summary import Tally
+from pixrinse.models.evaluation.suite import NO_ORIGINALS
 from pixrinse.models.images import Pixels
 from pixrinse.models.loading.hub import stock_weights, surrogate_weights
 from pixrinse.models.system.files import file_hash
@@ -49,15 +52,20 @@ class Reporter:
 
     def report(self, evaluation_id: str, created: str) -> Report:
         labelled = self.harness.items[0].label is not None
-        summary = self.tally.summary(labelled)
         profile, spec = self.harness.attacker.profile, self.plan.spec
+        summary = self.tally.summary(labelled, len(profile.labels))
+        originals = [item.original for item in self.harness.items if item.original]
+        if spec.attacks and not originals:
+            summary.warnings.append(NO_ORIGINALS)
         adapted = [name for name in spec.purifiers if profile.adapter(name) != "none"]
         if adapted and {attack.adapted for attack in spec.attacks} - {None} == {False}:
             summary.warnings.append(
                 f"The classifier is adapted behind {', '.join(adapted)}, and the attacks under the classifier threat "
                 "had only the stock weights. Give one the option `adapted` to test an attacker who has both."
             )
-        return Report(
+        seen = set(self.tally.labels.tolist()).union(*self.tally.predictions)
+        files = repr([(original.size, original.checksum) for original in originals])
+        report = Report(
             **dict(summary),
             id=evaluation_id,
             created=created,
@@ -69,7 +77,11 @@ class Reporter:
             labels=self.tally.labels.tolist(),
             predictions=self.tally.predictions,
             certificates=self.tally.certificates,
+            images_digest=hashlib.sha256(files.encode()).hexdigest()[:16] if originals else None,
+            class_names={label: profile.labels[label] for label in sorted(seen)},
         )
+        report.by_class, report.hardest = by_class(report), hardest(report)
+        return report
 
     def gallery(self) -> list[Exhibit]:
         """The first images of each attack, whether or not they flatter the defence."""
@@ -124,6 +136,8 @@ class Reporter:
         weights |= {path.name: path for name in purifiers for path in profile.files(name).values()}
         packages = ("pixrinse", "torch", "timm", "openvino", "pyautoattack", "numpy", "pillow")
         return {
+            "profile_name": profile.manifest.name,
+            "profile_version": profile.manifest.version,
             "classifier": profile.manifest.classifier,
             "profile_fingerprint": profile.fingerprint,
             "purifiers": {name: profile.manifest.purifiers[name].settings for name in purifiers},

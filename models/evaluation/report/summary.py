@@ -2,20 +2,21 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable
-from itertools import permutations
 from typing import Any, get_args
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.stats import binomtest
 
 from pixrinse.models.assurance.certificates import Smoother
 from pixrinse.models.assurance.sampling import Verdict
+from pixrinse.models.evaluation.label_check import fit_of
 from pixrinse.models.evaluation.plan import Plan
 from pixrinse.models.evaluation.records import Certified, CertifiedShare, Row, ShardResult, Summary, WorstCase
+from pixrinse.models.evaluation.report.cautions import sanity_checks, weakness
+from pixrinse.models.evaluation.report.verdict import Evidence, Flags, findings, recommend
 from pixrinse.models.evaluation.spec import CertifySpec, Threat
 
-Flags = NDArray[np.bool_]
+UNLABELLED = "The images have no labels. Accuracy here is agreement with the clean, undefended answer."
 
 
 class Tally:
@@ -30,6 +31,8 @@ class Tally:
         self._certified: Certified | None = None
         self._clean: dict[str, Flags] = {}
         self._survived: dict[tuple[str, Any], list[Flags]] = defaultdict(list)
+        self._undefended: dict[Threat, list[Flags]] = defaultdict(list)  # Even where `none` was not asked for.
+        self._weaknesses: dict[str, dict[str, str | None]] = defaultdict(dict)  # By purifier, then adaptive attack.
         for number in range(len(plan.steps)):
             self._add(number, [load(shard) for shard in plan.shards_of(number)])
 
@@ -38,6 +41,7 @@ class Tally:
         draws = {name: np.concatenate([s.scores[name].predictions for s in shards]) for name in shards[0].scores}
         if not attack:
             self.labels = np.concatenate([shard.labels for shard in shards])
+            self._bare_predictions = draws["none"][:, 0]
             self._clean = {name: classes[:, 0] == self.labels for name, classes in draws.items()}
         if step.certify and (parts := [shard.certificates for shard in shards if shard.certificates]):
             self.certificates = [verdict for part in parts for verdict in part.verdicts]
@@ -45,6 +49,11 @@ class Tally:
         targets = [target for shard in shards for target in shard.targets or []]
         fooled = self._clean["none"] & (draws["none"][:, 0] != self.labels)
         self.engines |= {shard.engine for shard in shards}
+        if attack and step.target == "none":
+            self._undefended[attack.threat].append(self._clean["none"] & ~fooled)
+        elif attack and attack.threat == "adaptive":
+            random = shards[0].random_target or draws[step.target].shape[1] > 1
+            self._weaknesses[step.target][attack.title] = weakness(attack, random)
         for purifier in step.purifiers:
             classes = draws[purifier]
             right = classes == self.labels[:, None]
@@ -73,6 +82,7 @@ class Tally:
                 linf_max=max(max(shard.linf) for shard in shards),
                 l2_mean=sum(sum(shard.l2) for shard in shards) / count,
                 ms_per_image=sum(shard.scores[purifier].ms for shard in shards) / count,
+                engine=" and ".join(sorted({s.scores[purifier].engine or "" for s in shards} - {""})) or None,
                 attack_seconds_per_image=sum(shard.attack_seconds for shard in shards) / count,
                 flagged=flagged.mean() if len(flagged) else None,
                 detection_rate=_rate(flagged, succeeded) if len(flagged) else None,
@@ -82,22 +92,47 @@ class Tally:
             for threat in (attack.threat, "all") if attack else ():
                 self._survived[purifier, threat].append(served & self._clean[purifier])
 
-    def summary(self, labelled: bool) -> Summary:
+    def summary(self, labelled: bool, classes: int = 0) -> Summary:
+        """`classes` is how many the classifier has. By default, as many as the labels and predictions show."""
         worst = [
             WorstCase(**share(np.all(survived, 0)), purifier=purifier, threat=threat)
             for (purifier, threat), survived in self._survived.items()
         ]
-        warnings = sanity_checks(self.rows)
-        if (found := self._certified) and found.largest_radius_l2 < found.curve[-1].radius_l2:
-            warnings.append(f"{found.samples} samples can certify no radius over {found.largest_radius_l2:.3f}.")
+        worst.sort(key=lambda case: [*get_args(Threat), "all"].index(case.threat))
+        summary = Summary(results=self.rows, worst_case=worst, warnings=self._warnings(), certified=self._certified)
+        classes = classes or 1 + int(max(self.labels.max(), self._bare_predictions.max()))
+        fault = fit_of(self.labels.tolist(), self._bare_predictions.tolist(), classes).fault if labelled else None
+        if fault:
+            summary.label_fit = "suspect"
+            summary.recommendation = ["No verdict can be given, as the labels are suspect.", fault]
+            summary.warnings.append(f"The labels are suspect. {fault}")
+            return summary
+        evidence = self._evidence()
+        summary.label_fit = "good" if labelled else "unlabelled"
+        summary.findings = findings(evidence)
+        summary.recommendation = recommend(evidence, summary.findings)
         if not labelled:
-            warnings.append("The images have no labels. Accuracy here is agreement with the clean, undefended answer.")
-        if self._clean["none"].mean() < 0.25:
-            warnings.append("The undefended classifier gets few clean images right. Indices must start at 0: check.")
+            summary.warnings.append(UNLABELLED)
+            summary.recommendation.insert(1, UNLABELLED)
+        return summary
+
+    def _evidence(self) -> Evidence:
+        survived = {key: np.all(flags, 0) for key, flags in self._survived.items() if key[1] != "all"}
+        survived |= {("none", threat): np.all(flags, 0) for threat, flags in self._undefended.items()}
+        weak = {purifier for purifier, reasons in self._weaknesses.items() if all(reasons.values())}
+        return Evidence(self._clean, survived, weak)
+
+    def _warnings(self) -> list[str]:
+        warnings = sanity_checks(self.rows)
+        for purifier, reasons in self._weaknesses.items():
+            for title, reason in reasons.items() if all(reasons.values()) else ():
+                warnings.append(f"On {purifier}, adaptive {title} is too weak to trust: {reason}.")
+        found = self._certified
+        if found and found.largest_radius_l2 < found.curve[-1].radius_l2:
+            warnings.append(f"{found.samples} samples can certify no radius over {found.largest_radius_l2:.3f}.")
         if len(self.engines) > 1:
             warnings.append(f"Workers scored on different engines: {', '.join(sorted(self.engines))}.")
-        worst.sort(key=lambda case: [*get_args(Threat), "all"].index(case.threat))
-        return Summary(results=self.rows, worst_case=worst, warnings=warnings, certified=self._certified)
+        return warnings
 
 
 def share(flags: Flags) -> dict[str, Any]:
@@ -120,25 +155,3 @@ def certified(spec: CertifySpec, sigma: float, verdicts: list[Verdict], labels: 
 
 def _rate(flags: Flags, among: Flags) -> float | None:
     return float(flags[among].mean()) if among.any() else None
-
-
-def sanity_checks(rows: list[Row]) -> list[str]:
-    """Signs that a figure is higher than a better attacker would leave it."""
-    warnings = []
-    if not any(row.threat == "adaptive" for row in rows):
-        warnings.append("No adaptive attack was run. These figures say nothing of an attacker who knows the defence.")
-    for row in rows:
-        if row.gradient == "bpda":
-            warnings.append(f"{row.purifier} has no exact gradient. BPDA stood in, which can overstate robustness.")
-    for a, b in permutations([row for row in rows if row.epsilon and "targeted" not in row.title], 2):
-        if (a.purifier, a.norm) != (b.purifier, b.norm) or (b.epsilon or 0) > (a.epsilon or 0):
-            continue
-        through_purifier = a.threat == "adaptive" and a.gradient != "none" and a.purifier != "none"
-        if through_purifier and (b.threat != "adaptive" or b.gradient == "none") and b.accuracy < a.ci95[0]:
-            warnings.append(
-                f"On {a.purifier}, {b.threat} {b.title} beat adaptive {a.title}. "
-                "The gradients may be masked, so the adaptive figure is too high."
-            )
-        elif (a.attack, a.threat) == (b.attack, b.threat) and b.epsilon != a.epsilon and b.accuracy < a.ci95[0]:
-            warnings.append(f"On {a.purifier}, {a.title} did less than {b.title}. It may need more steps.")
-    return list(dict.fromkeys(warnings))

@@ -5,14 +5,20 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 
 from pixrinse.models.evaluation.plan import Plan
-from pixrinse.models.evaluation.records import Report, Row
+from pixrinse.models.evaluation.records import Report, Row, Share
 
 
 def results_csv(report: Report) -> bytes:
-    first = ["attack", "threat", "purifier", "images", "accuracy"]
-    rest = [name for name in Row.model_fields if name not in (*first, "ci95")]
-    rows = ([*(getattr(r, n) for n in first), *r.ci95, *(getattr(r, n) for n in rest)] for r in report.results)
-    return b"".join(_lines([*first, "ci95_low", "ci95_high", *rest], rows))
+    """A line for each row of the results; then one for each worst case, whose `attack` is `worst_case`."""
+    first = ["attack", "threat", "purifier", "images", "accuracy", "ci95_low", "ci95_high"]
+    rest = [name for name in Row.model_fields if name not in (*first, "ci95", "engine")]
+    header, rows = [*first, *rest, "engine"], []
+    shares: list[Share] = [*report.results, *report.worst_case]
+    for share in shares:
+        cells = {"attack": "worst_case", "title": "worst case", "ci95_low": share.ci95[0], "ci95_high": share.ci95[1]}
+        cells |= dict(share)
+        rows.append([cells.get(name) for name in header])
+    return b"".join(_lines(header, rows))
 
 
 def predictions_csv(report: Report, plan: Plan) -> Iterator[bytes]:
