@@ -50,7 +50,12 @@ class Timing(BaseModel):
     total: float = Field(examples=[11.2])
 
 
-class Classification(Prediction):
+class Named(BaseModel):
+    field: str | None = Field(None, exclude_if=_absent, description="In a multipart batch, the name of the part.")
+    filename: str | None = Field(None, exclude_if=_absent, description="In a multipart batch, the name of its file.")
+
+
+class Classification(Named, Prediction):
     request_id: str = Field(examples=["5f0c2a7e9b1d4c38a6e07d41c2b9f3aa"])
     top_k: list[Prediction]
     purifier: str = Field(examples=["pix2pix"])
@@ -84,7 +89,7 @@ class Problem(BaseModel):
     request_id: str
 
 
-class Failure(BaseModel):
+class Failure(Named):
     error: Problem
 
 

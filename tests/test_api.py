@@ -109,7 +109,7 @@ def test_a_bad_option_is_named(http, query):
 
 def test_mistakes_in_the_request_are_explained(http):
     assert "pix2pix" in problem(http.post("/classify?purifier=soap", content=CAT), 422, "unknown_purifier")
-    assert "'image'" in problem(http.post("/classify", files={"image": CAT}), 422, "missing_file")
+    assert "'image'" in problem(http.post("/classify", files={"image": (None, "cat.jpg")}), 422, "missing_file")
     assert "/classify/batch" in problem(http.post("/classify", files=[("file", CAT)] * 2), 413, "too_many_files")
     assert "query" in problem(http.post("/classify", files={"file": CAT}, data={"top_k": 2}), 422, "invalid_request")
     problem(http.get("/classify"), 405, "method_not_allowed")

@@ -111,6 +111,7 @@ def test_a_200_megapixel_jpeg_is_ordinary():
     assert difference(see(small.resize((16_320, 12_240), Image.Resampling.NEAREST), "JPEG"), see(small)) < 3
 
 
+@pytest.mark.filterwarnings("ignore::PIL.Image.DecompressionBombWarning")
 @pytest.mark.parametrize("size", [(12_000, 12_000), (60_000, 60_000), (1, 2_000_000)])
 def test_too_many_pixels_are_refused_from_the_header(size):
     png = bytearray(SMALL["PNG"])

@@ -49,7 +49,7 @@ def test_health_and_metadata(triton):
     assert not (triton.is_model_ready("soap") or triton.is_model_ready("pixrinse", "2"))
     assert "binary_tensor_data" in triton.get_server_metadata()["extensions"]
     promised = {(output["name"], output["datatype"]) for output in triton.get_model_metadata("pixrinse")["outputs"]}
-    given = triton.infer("pixrinse", tensor(FILES), "1").get_response()["outputs"]
+    given = triton.infer("pixrinse", tensor(FILES), "1", parameters={"detect": True}).get_response()["outputs"]
     assert promised == {(output["name"], output["datatype"]) for output in given}
 
 
@@ -86,7 +86,6 @@ def test_every_form_of_an_image_gets_one_answer(embedded, triton, values, binary
         ({"parameters": {"seed": 1}}, 403, "admin token"),
         ({"parameters": {"topk": 1}}, 422, "topk"),
         ({"outputs": [InferRequestedOutput("soap")]}, 422, "class_id"),
-        ({"request_compression_algorithm": "gzip"}, 415, "compression"),
         ({"values": np.array([CAT, CAT[:999]], object)}, 422, "Image 1: The JPEG"),
         ({"values": np.array([b"x"] * 257, object)}, 413, "256"),
         ({"values": np.full((1, 3, 8, 8), -1, np.float32)}, 422, "normalise"),

@@ -7,6 +7,7 @@ from functools import partial
 import numpy as np
 
 from pixrinse.app.gateway.access import Caller
+from pixrinse.app.gateway.bodies.uploads import Upload
 from pixrinse.app.gateway.problems import problem_of
 from pixrinse.app.gateway.service import Call, Service
 from pixrinse.app.schemas import Classification, Failure, Options, Prediction
@@ -48,20 +49,23 @@ async def classification(
 
 
 async def classifications(
-    service: Service, images: list[bytes], options: Options, caller: Caller, request_id: str
+    service: Service, uploads: list[Upload], options: Options, caller: Caller, request_id: str
 ) -> list[Classification | Failure]:
-    """A bad file gets its own error, and spoils no other."""
-    caller = replace(caller, in_batch=True)
+    """A result for each file, in order and with its names. A bad file gets its own error, and spoils no other."""
+    caller = replace(caller, in_batch=len(uploads) > 1)
     turns = service.batch_turns[service.purifier(options)]
 
-    async def one(data: bytes, own_id: str) -> Classification | Failure:
+    async def one(upload: Upload, own_id: str) -> Classification | Failure:
+        result: Classification | Failure
         try:
             async with turns.turn(caller.party):
-                return await classification(service, data, options, caller, own_id)
+                result = await classification(service, upload.read(), options, caller, own_id)
         except PixrinseError as error:
-            return Failure(error=problem_of(error, own_id))
+            result = Failure(error=problem_of(error, own_id))
+        result.field, result.filename = upload.field, upload.filename
+        return result
 
-    return await asyncio.gather(*(one(data, f"{request_id}-{index}") for index, data in enumerate(images)))
+    return await asyncio.gather(*(one(upload, f"{request_id}-{index}") for index, upload in enumerate(uploads)))
 
 
 async def purified_png(service: Service, data: bytes, options: Options, caller: Caller, request_id: str) -> bytes:

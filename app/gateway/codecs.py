@@ -14,6 +14,7 @@ from pixrinse.workers.queue.fairness import Turns
 Result = TypeVar("Result")
 
 MAX_THREADS_EACH = 8
+LARGE_JSON_BYTES = 16 * 2**20
 
 
 class Codecs:
@@ -40,6 +41,10 @@ class Codecs:
         # The turn lasts as long as the work, or a caller could get more turns by hanging up.
         running.add_done_callback(end_turn)
         return await asyncio.shield(running)
+
+    async def parse(self, caller: Caller, body: bytes, work: Callable[[], Result]) -> Result:
+        """`work` reads a JSON body, which takes several times the body's size in memory."""
+        return await self.run(caller, work, large=len(body) > LARGE_JSON_BYTES)
 
     async def decode(self, caller: Caller, work: Callable[[bool], Result]) -> Result:
         """`work` is told whether it may decode a large image, and raises LargeImage if it meets one and may not."""

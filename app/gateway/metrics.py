@@ -1,26 +1,43 @@
 """What a gateway tells Prometheus. Workers report through their replies, so only gateways are scraped."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import cache
 
-from prometheus_client import CollectorRegistry, Counter, Histogram, ProcessCollector
+from prometheus_client import CollectorRegistry, Counter, Histogram, Info, ProcessCollector
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.registry import Collector
 
+from pixrinse.app.gateway.problems import STATUSES
+from pixrinse.models.profile import Profile
 from pixrinse.workers.queue.base import Dispatcher
 from pixrinse.workers.queue.messages import Reply
 
 SECONDS = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30)
 SIZES = (1, 2, 4, 8, 16, 32, 64, 128, 256)
+OUTCOMES = ("ok", "refused", "shed", "failed")
+CALLER_LEFT = 499  # As nginx logs it.
+
+
+def _outcome(status: int) -> str:
+    if status < 400:
+        return "ok"
+    if status == 429:
+        return "shed"
+    return "refused" if status < 500 else "failed"
 
 
 class Metrics(Collector):
-    def __init__(self, dispatcher: Dispatcher, purifiers: list[str]) -> None:
+    def __init__(self, dispatcher: Dispatcher, profile: Profile) -> None:
         self._dispatcher = dispatcher
-        self._purifiers = purifiers
+        self._purifiers = list(profile.manifest.purifiers)
+        self._callers: Callable[[], Iterable[str]] = list
         self.registry = registry = CollectorRegistry()
         registry.register(self)
         ProcessCollector(registry=registry)
+        manifest = profile.manifest
+        Info("model", "The profile that is served.", namespace="pixrinse", registry=registry).info(
+            {"name": manifest.name, "version": manifest.version, "classifier": manifest.classifier}
+        )
 
         def counter(name: str, meaning: str, *labels: str) -> Counter:
             return Counter(name, meaning, labels, "pixrinse", registry=registry)
@@ -30,6 +47,7 @@ class Metrics(Collector):
 
         # Finding a series by its labels costs more than adding to it.
         self._requests = cache(counter("requests", "Requests that ended.", "route", "status").labels)
+        self._by_caller = cache(counter("caller_requests", "Requests that ended.", "caller", "outcome").labels)
         self._refusals = cache(counter("refusals", "Requests that got a problem document.", "code").labels)
         self._latency = cache(histogram("request_seconds", "Of requests that succeeded.", SECONDS, "route").labels)
         stages = histogram("stage_seconds", "An image's time in each stage.", SECONDS, "stage")
@@ -41,8 +59,18 @@ class Metrics(Collector):
         detections = counter("detections", "Images checked with detect=true.", "suspicious")
         self._detections = {True: detections.labels("true"), False: detections.labels("false")}
 
-    def answered(self, route: str, status: int, code: str | None, seconds: float) -> None:
+    def expect(self, routes: Iterable[str], callers: Callable[[], Iterable[str]]) -> None:
+        """Starts series at zero. Prometheus's `increase()` misses the first event of one that starts at 1."""
+        self._callers = callers
+        for code in STATUSES:
+            self._refusals(code)
+        for route in routes:
+            for status in sorted({200, CALLER_LEFT, *STATUSES.values()}):
+                self._requests(route, status)
+
+    def answered(self, route: str, caller: str, status: int, code: str | None, seconds: float) -> None:
         self._requests(route, int(status)).inc()
+        self._by_caller(caller, _outcome(status)).inc()
         if code:
             self._refusals(code).inc()
         elif status < 400:
@@ -64,9 +92,13 @@ class Metrics(Collector):
         self._detections[bool(suspicious)].inc()
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
-        """These are of the whole deployment, so every gateway gives the same values."""
+        """The gauges of the whole deployment, for which every gateway gives the same values."""
+        for caller in self._callers():  # Keys can be added at any time.
+            self._probes(caller)
+            for outcome in OUTCOMES:
+                self._by_caller(caller, outcome)
         depths = self._dispatcher.depths()
-        depth = GaugeMetricFamily("pixrinse_queue_depth", "Images queued or running.", labels=["purifier"])
+        depth = GaugeMetricFamily("pixrinse_queue_depth", "Images waiting or running.", labels=["purifier"])
         workers = GaugeMetricFamily("pixrinse_workers", "Live, warm workers.", labels=["purifier"])
         for name in self._purifiers:
             depth.add_metric([name], depths.get(name, 0))

@@ -16,7 +16,7 @@ from pixrinse.workers.store.files import StoreFull, is_full
 
 MEDIA_TYPE = "application/problem+json"
 
-# Other codes are 422 when the caller is at fault, and 500 when the service is.
+# A code that is not listed is 422 when the caller is at fault, and 500 when the service is.
 STATUSES = {
     "bad_request": 400,
     "unauthorized": 401,
@@ -33,10 +33,13 @@ STATUSES = {
     "too_costly": 413,
     "too_many_files": 413,
     "too_many_pixels": 413,
+    "unsupported_encoding": 415,
     "unsupported_format": 415,
     "overloaded": 429,
     "rate_limited": 429,
     "probe_limited": 429,
+    "inference_failed": 500,
+    "internal_error": 500,
     "not_ready": 503,
     "decoder_unavailable": 503,
     "draining": 503,
@@ -46,6 +49,13 @@ STATUSES = {
     "deadline_exceeded": 504,
     "store_full": 507,
 }
+UNPROCESSABLE = (
+    *("invalid_request", "missing_file", "unknown_purifier", "bad_strength", "not_certifiable", "not_calibrated"),
+    *("empty_image", "corrupt_image", "ambiguous_range", "bad_array", "bad_base64"),
+    *("bad_archive", "unsafe_archive", "no_images", "bad_labels", "unknown_labels", "ambiguous_labels", "split_needed"),
+    *("unknown_dataset", "unfit_dataset", "not_comparable", "no_originals"),
+)
+STATUSES |= dict.fromkeys(UNPROCESSABLE, 422)
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}
 
 
@@ -86,6 +96,8 @@ def _named(error: Exception) -> PixrinseError:
         case RequestValidationError():
             faults = (f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}" for e in error.errors())
             return CallerError("invalid_request", "; ".join(faults).encode(errors="replace").decode())
+        case HTTPException(__cause__=PixrinseError() as cause):  # FastAPI wraps what is raised while it reads a body.
+            return cause
         case HTTPException():
             code = {404: "not_found", 405: "method_not_allowed"}.get(error.status_code, "bad_request")
             return CallerError(code, error.detail)

@@ -8,9 +8,14 @@ from types import FrameType
 
 import uvicorn
 from fastapi import FastAPI
+from fastapi.middleware.cors import CORSMiddleware
+from fastapi.routing import APIRoute
 
 from pixrinse.app.gateway.access import Access, check_bind
+from pixrinse.app.gateway.bodies.tensors import JSON_LENGTH
+from pixrinse.app.gateway.connections import KEEP_ALIVE_S, connection_limit, guarded_protocol
 from pixrinse.app.gateway.middleware.gate import Gate
+from pixrinse.app.gateway.middleware.proxy import Forwarded, Prefixed
 from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
 from pixrinse.app.gateway.routes import routers
 from pixrinse.app.gateway.service import Service
@@ -26,7 +31,7 @@ from pixrinse.workers.runtime.settings import Settings
 
 log = logging.getLogger(__name__)
 
-KEEP_ALIVE_S = 75  # Longer than a load balancer's usual 60, or it would reuse a closing connection and give a 502.
+EXPOSED = ["X-Request-ID", "X-Model-Name", "X-Model-Version", "Retry-After", "Content-Disposition", JSON_LENGTH]
 DRAIN_S = 5  # For a load balancer to see that readiness has failed.
 LISTENERS = 32  # uvloop accepts one connection a turn on each. With one, newcomers to a busy gateway wait seconds.
 
@@ -44,9 +49,21 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
     )
     access = Access(admin_token(settings), settings.api_keys, settings.api_keys_file)
     service = app.state.service = Service(settings, profile, dispatcher)
+    routes: dict[str, set[str]] = {"/openapi.json": {"GET"}}  # The methods of each.
     for router in routers(service):
         app.include_router(router)
-    app.add_middleware(Gate, access, service, app.openapi()["paths"])
+        for route in router.routes:
+            assert isinstance(route, APIRoute)
+            routes.setdefault(route.path, set()).update(route.methods or ())
+    service.metrics.expect([path for path, methods in routes.items() if "POST" in methods], access.names)
+    # The last one added runs first. CORS is outermost, so that a browser may read refusals too.
+    app.add_middleware(Prefixed)
+    app.add_middleware(Gate, access, service, routes)
+    app.add_middleware(Forwarded, settings)
+    if settings.cors_origins:
+        app.add_middleware(
+            CORSMiddleware, settings.cors_origins, allow_methods=["*"], allow_headers=["*"], expose_headers=EXPOSED
+        )
     install_handlers(app)
     # The gate checks tokens. This only tells OpenAPI that there is one to send.
     app.openapi()["security"] = [{"bearer": []}, {}]
@@ -91,14 +108,16 @@ class Gateway:
             self._socket = socket.create_server((host, port), family=socket.AF_INET6 if ipv6 else socket.AF_INET)
         except OSError as error:
             raise SetupError("bad_bind", f"Cannot listen on {host}, port {port}: {error.strerror}") from error
+        app = create_app(settings, profile, dispatcher)
         config = uvicorn.Config(
-            app := create_app(settings, profile, dispatcher),
+            app,
+            http=guarded_protocol(connection_limit()),
             timeout_keep_alive=KEEP_ALIVE_S,
             timeout_graceful_shutdown=round(settings.timeout_s) + 1,
             log_config=None,
             access_log=False,
             server_header=False,
-            proxy_headers=False,  # The gate reads them.
+            proxy_headers=False,  # `Forwarded` reads them.
             ws="none",
         )
         drain_s = (DRAIN_S if settings.redis_url else 0) if settings.drain_s is None else settings.drain_s

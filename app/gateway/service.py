@@ -34,7 +34,7 @@ class Service:
         self.profile = profile
         self.dispatcher = dispatcher
         self.model = {"model_name": profile.manifest.name, "model_version": profile.manifest.version}
-        self.metrics = Metrics(dispatcher, list(profile.manifest.purifiers))
+        self.metrics = Metrics(dispatcher, profile)
         self.probes = Probes(settings, dispatcher, self.metrics)
         self.rate = RateLimit(settings.rate_limit, dispatcher)
         self.codecs = Codecs()

@@ -14,7 +14,7 @@ import psutil
 
 from trials.cluster import CALLER, IMAGES, KEY, PASSWORD, SECRET, Cluster
 
-from pictures import cat, save
+from pictures import cat, damageable, mutated, save
 from services import ADMIN, CAT, eventually, problem
 
 
@@ -113,29 +113,8 @@ def test_nginx_keeps_metrics_private_and_refuses_as_the_gateway_does(cluster):
     problem(cluster.http.post("/classify", content=bytes(2**27 + 1)), 413, "upload_too_large")
 
 
-def mutated(data, rng):
-    data = bytearray(data)
-    for _ in range(rng.choice([1, 1, 2, 8])):
-        at = rng.randrange(min(len(data), rng.choice([64, 512, len(data)])) or 1)  # Headers hold the sizes.
-        match rng.randrange(5):
-            case 0:
-                del data[at + 1 :]
-            case 1:
-                data[at:at] = rng.randbytes(rng.randrange(1, 64))
-            case 2:
-                data[at : at + 4] = rng.choice([b"\0\0\0\0", b"\xff\xff\xff\xff", b"\x7f\xff\xff\xff", b"\0\0\x27\x10"])
-            case _:
-                data[at : at + 1] = rng.randbytes(1)
-    return bytes(data)
-
-
 def test_mutated_images(cluster, data, size, report):
-    rng, small = random.Random(0), cat().resize((96, 64))
-    kinds = [[save(small, name)] for name in ("JPEG", "PNG", "WEBP", "AVIF", "GIF", "BMP", "TIFF")]
-    kinds.append([save(small, "JPEG", progressive=True), save(small, "TIFF", compression="tiff_lzw")])
-    for folder in sorted((data / "formats").iterdir()):
-        kinds.append([p.read_bytes() for p in sorted(folder.rglob("*.*")) if p.stat().st_size < 50_000])
-    kinds = [kind for kind in kinds if kind]
+    rng, kinds = random.Random(0), damageable(data)
     images = [mutated(rng.choice(rng.choice(kinds)), rng) for _ in range(size(300, 10_000))]
     load = cluster.load(images, total=len(images)).finish()
     report(f"{load.statuses()}, slowest {percentile(load.answers, 100):.1f} s")

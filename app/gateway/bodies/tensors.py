@@ -1,6 +1,5 @@
 """The Open Inference Protocol's tensors, as JSON or in Triton's binary extension."""
 
-import base64
 import io
 import json
 import math
@@ -12,12 +11,14 @@ from numpy.typing import NDArray
 from PIL import Image
 from pydantic import BaseModel, Field, ValidationError
 
+from pixrinse.app.gateway.bodies.encoded import from_base64
 from pixrinse.models.arrays import array_pixels
 from pixrinse.models.errors import CallerError, explain
 from pixrinse.models.images import MAX_SIDE
 
 JSON_LENGTH = "Inference-Header-Content-Length"
 MAX_JSON_MB = 16  # Parsed, JSON takes many times its size.
+TEXT_CONTENT = ("base64", "str")  # Values of `content_type` that say that a BYTES tensor holds files in base64.
 DTYPES = {"UINT8": "u1", "INT64": "<i8", "FP16": "<f2", "FP32": "<f4", "FP64": "<f8", "BOOL": "?", "BYTES": "O"}
 
 
@@ -61,7 +62,13 @@ def read_inference(body: bytes, json_length: str | None, limit: int) -> tuple[In
         count = math.prod(tensor.shape if encoded else tensor.shape[:-3])
         if count > limit:
             raise CallerError("too_many_files", f"A request may hold at most {limit} images.")
-        return request, _files(tensor, binary, count) if encoded else list(map(_as_file, _pixels(tensor, binary)))
+        if not encoded:
+            return request, [_as_file(image) for image in _pixels(tensor, binary)]
+        files = _files(tensor, binary, count)
+        content_type = tensor.parameter("content_type", request.parameter("content_type"))
+        if binary and content_type in TEXT_CONTENT:
+            files = [from_base64(file) for file in files]
+        return request, files
     except ValidationError as error:
         raise CallerError("bad_request", explain(error)) from None
     except (ValueError, TypeError, OverflowError) as error:
@@ -73,7 +80,7 @@ def _files(tensor: Input, binary: memoryview, count: int) -> list[bytes]:
         texts = np.array(tensor.data, object).reshape(count)
         if not all(isinstance(text, str) for text in texts):
             raise ValueError("in JSON, each file is a base64 string")
-        return [base64.b64decode(text) for text in texts]
+        return [from_base64(text) for text in texts]
     files: list[bytes] = []
     while len(binary) >= 4 and len(files) < count and (end := 4 + int.from_bytes(binary[:4], "little")) <= len(binary):
         files.append(bytes(binary[4:end]))

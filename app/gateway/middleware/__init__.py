@@ -1,1 +1,1 @@
-"""What every request passes before its route: first the gate, then the intake."""
+"""What a request passes before its route, in order: CORS, `proxy`, `gate`, then `intake` and its `compression`."""

@@ -5,7 +5,7 @@ from typing import Annotated
 from fastapi import APIRouter, Query, Request, Response
 
 from pixrinse.app.gateway.answers import classification, classifications, purified_png
-from pixrinse.app.gateway.bodies.uploads import documented_body, read_images
+from pixrinse.app.gateway.bodies.uploads import Upload, documented_body, read_images, read_uploads
 from pixrinse.app.gateway.certificates import Certifier
 from pixrinse.app.gateway.service import Service
 from pixrinse.app.schemas import Batch, Certificate, CertifyOptions, Classification, Options
@@ -22,23 +22,23 @@ def inference_routes(service: Service) -> APIRouter:
     router = APIRouter(tags=["inference"])
     certifier = Certifier(service)
 
-    async def uploaded(request: Request, options: Options, limit: int) -> list[bytes]:
+    async def uploaded(request: Request, options: Options, limit: int) -> list[Upload]:
         purifier = service.check(options, request.state.role)
         if options.detect:
             threshold_of(service.profile, purifier)
-        return await read_images(request, limit)
+        return await read_uploads(request, limit)
 
     @router.post("/classify", openapi_extra=documented_body())
     async def classify(request: Request, options: QueryOptions) -> Classification:
-        """Purify an image, then classify it. Send it as the multipart field `file`, or as the raw body."""
-        [data] = await uploaded(request, options, 1)
-        return await classification(service, data, options, request.state.caller, request.state.request_id)
+        """Purify an image, then classify it. Send it as a multipart file, as base64 in JSON, or as the raw body."""
+        [upload] = await uploaded(request, options, 1)
+        return await classification(service, upload.read(), options, request.state.caller, request.state.request_id)
 
     @router.post("/classify/batch", openapi_extra=documented_body(several=True))
     async def classify_batch(request: Request, options: QueryOptions) -> Batch:
-        """Classify several `file` parts. A bad file gets its own error, and spoils no other."""
-        images = await uploaded(request, options, service.settings.max_batch_files)
-        results = await classifications(service, images, options, request.state.caller, request.state.request_id)
+        """Classify several files. A bad file gets its own error, and spoils no other."""
+        uploads = await uploaded(request, options, service.settings.max_batch_files)
+        results = await classifications(service, uploads, options, request.state.caller, request.state.request_id)
         return Batch(request_id=request.state.request_id, results=results)
 
     png = {"description": "The purified image.", "content": {"image/png": {}}}
@@ -46,11 +46,11 @@ def inference_routes(service: Service) -> APIRouter:
     @router.post("/purify", openapi_extra=documented_body(), response_class=Response, responses={200: png})
     async def purify(request: Request, options: QueryOptions) -> Response:
         """The purified central square, at the size that the classifier sees, and the right way round."""
-        [data] = await uploaded(request, options, 1)
-        return Response(
-            await purified_png(service, data, options, request.state.caller, request.state.request_id),
-            media_type="image/png",
-        )
+        [upload] = await uploaded(request, options, 1)
+        content = await purified_png(service, upload.read(), options, request.state.caller, request.state.request_id)
+        manifest = service.profile.manifest
+        headers = {"X-Model-Name": manifest.name, "X-Model-Version": manifest.version}
+        return Response(content, headers=headers, media_type="image/png")
 
     @router.post("/certify", openapi_extra=documented_body())
     async def certify(request: Request, options: Annotated[CertifyOptions, Query()]) -> Certificate:
