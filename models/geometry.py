@@ -8,6 +8,7 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 Fit = Literal["crop", "squash", "pad"]
 Interpolation = Literal["bicubic", "bilinear", "lanczos", "nearest"]
 Level = Annotated[int, Field(ge=0, le=255)]
+Box = tuple[float, float, float, float]  # Left, top, right and bottom.
 
 BLACK = (0, 0, 0)
 
@@ -23,15 +24,24 @@ class Geometry(BaseModel):
     size: PositiveInt
     resize: PositiveInt
     interpolation: Interpolation = "bicubic"
-    # These two are left out of dumps at their defaults, so that a profile without them keeps its fingerprint.
+    # These are left out of dumps at their defaults, so that a profile without them keeps its fingerprint.
     fit: Fit = Field("crop", exclude_if=lambda fit: fit == "crop")
     fill: tuple[Level, Level, Level] = Field(BLACK, exclude_if=lambda fill: fill == BLACK)  # The colour of padding.
+    # How the crop's corner comes to a whole pixel of the scaled image: as in torchvision and timm ("nearest"), or as
+    # in transformers ("down"). Without it, the crop is exactly central.
+    rounding: Literal["nearest", "down"] | None = Field(None, exclude_if=lambda rounding: rounding is None)
 
     @model_validator(mode="after")
     def _crop_fits(self) -> Self:
         if self.resize < self.size:
             raise ValueError("resize must be at least size")
         return self
+
+
+def interpolation_like(name: str) -> Interpolation:
+    """The nearest of our filters to one that another library names."""
+    known: dict[str, Interpolation] = {"bicubic": "bicubic", "lanczos": "lanczos", "nearest": "nearest"}
+    return known.get(name.lower(), "bilinear")
 
 
 def to_square(image: Image.Image, extent: tuple[float, ...], geometry: Geometry) -> Image.Image:
@@ -41,11 +51,15 @@ def to_square(image: Image.Image, extent: tuple[float, ...], geometry: Geometry)
     """
     if image.size == (geometry.size, geometry.size):
         return image
-    width, height = extent
-    kept_width, columns = _kept(width, extent, geometry)
-    kept_height, rows = _kept(height, extent, geometry)
-    box = ((width - kept_width) / 2, (height - kept_height) / 2, (width + kept_width) / 2, (height + kept_height) / 2)
-    return image.resize((columns, rows), Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
+    box, size = crop_box(extent, geometry)
+    return image.resize(size, Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
+
+
+def crop_box(extent: tuple[float, ...], geometry: Geometry) -> tuple[Box, tuple[int, int]]:
+    """The part of a picture that is kept, and the width and height that it is resampled to."""
+    left, right, columns = _kept(extent[0], extent, geometry)
+    top, bottom, rows = _kept(extent[1], extent, geometry)
+    return (left, top, right, bottom), (columns, rows)
 
 
 def padded(image: Image.Image, geometry: Geometry) -> Image.Image:
@@ -58,10 +72,15 @@ def padded(image: Image.Image, geometry: Geometry) -> Image.Image:
     return square
 
 
-def _kept(side: float, extent: tuple[float, ...], geometry: Geometry) -> tuple[float, int]:
-    """How much of one side of the image is kept, and how many pixels that becomes."""
-    scaled_side = {"crop": min(extent), "squash": side, "pad": max(extent)}[geometry.fit]
-    kept = scaled_side * geometry.size / geometry.resize
-    if kept <= side:
-        return kept, geometry.size
-    return side, max(1, round(geometry.size * side / kept))
+def _kept(side: float, extent: tuple[float, ...], geometry: Geometry) -> tuple[float, float, int]:
+    """Where the kept part of one side starts and ends, and how many pixels it becomes."""
+    fitted_side = {"crop": min(extent), "squash": side, "pad": max(extent)}[geometry.fit]
+    scaled = geometry.resize * side / fitted_side
+    if geometry.rounding or scaled <= geometry.size:
+        scaled = max(1, round(scaled) if geometry.fit == "pad" else int(scaled + 1e-9))
+    if scaled <= geometry.size:
+        return 0, side, int(scaled)
+    margin = (scaled - geometry.size) / 2
+    if geometry.rounding:
+        margin = round(margin) if geometry.rounding == "nearest" else int(margin)
+    return side * margin / scaled, min(side, side * (margin + geometry.size) / scaled), geometry.size

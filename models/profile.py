@@ -87,9 +87,8 @@ class Manifest(Strict):
         if 0 in (self.classifier_std or ()):
             raise ValueError("classifier_std must be above 0")
         channels = 1 if self.classifier_channels == "grey" else 3
-        if any(
-            values is not None and len(values) != channels for values in (self.classifier_mean, self.classifier_std)
-        ):
+        given = [values for values in (self.classifier_mean, self.classifier_std) if values is not None]
+        if any(len(values) != channels for values in given):
             raise ValueError(f"classifier_mean and classifier_std need a number for each of {channels} channels")
         return self
 

@@ -76,8 +76,8 @@ def trained(folders, profile, tmp_path_factory):
     return Profile(out)
 
 
-def test_new_fields_stay_out_of_an_older_profiles_fingerprint(profile):
-    released = {"format_version", "classifier", "labels", "input", "purifiers", "default_purifier"}
+def test_new_fields_stay_out_of_the_fingerprint_of_a_profile_without_them(profile):
+    released = {"format_version", "classifier", "labels", "input", "purifiers", "default_purifier", "certifier"}
     manifest = Manifest.model_validate(profile.manifest.model_dump(include=released))
     assert manifest.model_dump().keys() == released
 

@@ -11,37 +11,59 @@ from torch import Tensor
 
 from pixrinse.models.errors import SetupError
 from pixrinse.models.loading.hub import classifier_weights, hub_file
+from pixrinse.models.system.messages import one_line
 
 
-def create_network(name: str, classes: int | None = None, size: int | None = None, pretrained: bool = True) -> Any:
-    """With `classes`, the last layer is new. `size` matters only to networks that are built for one, such as ViTs."""
+def create_network(
+    name: str,
+    classes: int | None = None,
+    size: int | None = None,
+    pretrained: bool = True,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Builds a timm network. With `classes`, its last layer is new. `options` are passed on to timm.
+
+    `size` matters only to networks that are built for one, such as ViTs.
+    """
     source, config = _describe(name)
-    options: dict[str, Any] = {"img_size": size} if size and config.get("fixed_input_size") else {}
+    arguments = {"num_classes": None, **(options or {})}
+    if classes is not None:
+        arguments["num_classes"] = classes
+    if size and config.get("fixed_input_size"):
+        arguments["img_size"] = size
     if pretrained:
-        options["pretrained_cfg_overlay"] = {"state_dict": load_file(classifier_weights(name))}
+        arguments["pretrained_cfg_overlay"] = {"state_dict": load_file(classifier_weights(name))}
     try:
-        network: Any = timm.create_model(source, pretrained, num_classes=classes, **options)
+        network: Any = timm.create_model(source, pretrained, **arguments)
     except (RuntimeError, AssertionError, TypeError, ValueError) as error:
-        raise SetupError("unknown_model", f"timm cannot build {name}: {' '.join(str(error).split())[:300]}") from error
+        raise SetupError("unknown_model", f"timm cannot build {name}: {one_line(error)}") from error
     network.pretrained_cfg.pop("state_dict", None)
     return network
 
 
-def network_from(name: str, tensors: Mapping[str, Tensor], path: Path, size: int | None = None) -> Any:
-    """The weights say how many classes there are."""
+def network_from(
+    name: str,
+    tensors: Mapping[str, Tensor],
+    path: Path,
+    size: int | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Any:
+    """Builds a timm network with the weights in `tensors`, which also say how many classes there are."""
     heads = _describe(name)[1].get("classifier") or ""
     head = f"{heads if isinstance(heads, str) else heads[0]}.weight"
     # DataParallel, torch.compile and Lightning each put a prefix before every name.
-    prefix = min((key.removesuffix(head) for key in tensors if f".{key}".endswith(f".{head}")), key=len, default=None)
+    prefixes = [key.removesuffix(head) for key in tensors if f".{key}".endswith(f".{head}")]
+    prefix = min(prefixes, key=len, default=None)
     if prefix is None or not tensors[prefix + head].ndim:
         raise SetupError("bad_profile", f"{path} does not fit {name}: it has no last layer named {head}.")
-    network = create_network(name, len(tensors[prefix + head]), size, pretrained=False)
+    network = create_network(name, len(tensors[prefix + head]), size, pretrained=False, options=options)
     own = {key.removeprefix(prefix): tensor for key, tensor in tensors.items() if key.startswith(prefix)}
     put_weights(network, own, f"{path} does not fit {name}", whole=True)
     return network
 
 
 def put_weights(network: Any, tensors: Mapping[str, Tensor], failure: str, whole: bool) -> None:
+    """Loads `tensors` into a network, or says how they differ from its own. Unless `whole`, some may be absent."""
     state = network.state_dict()
     needed = [key for key in state if whole and not key.endswith("num_batches_tracked")]
     faults = [

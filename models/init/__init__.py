@@ -1,0 +1,1 @@
+"""Makes a profile from a classifier that a user already has."""

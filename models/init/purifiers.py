@@ -1,0 +1,40 @@
+"""Fits the built-in profile's purifiers to another classifier."""
+
+import math
+from typing import Any
+
+from pixrinse.models.profile import Profile, PurifierSpec
+
+SMALL = 64  # No image is reduced to less than this: it has no resolution to spare.
+
+
+def purifiers_for(built_in: Profile, size: int, mirror: bool, same_classifier: bool) -> dict[str, PurifierSpec]:
+    """Adapted layers and detection thresholds suit only the classifier and the settings that they were made with."""
+    purifiers = {}
+    for name, spec in built_in.manifest.purifiers.items():
+        settings = _fitted(spec.settings, built_in.manifest.input.size, size, mirror)
+        if not (same_classifier and settings == spec.settings):
+            changes = {"settings": settings, "classifier_weights": None, "detection_threshold": None}
+            spec = spec.model_copy(update=changes)
+        purifiers[name] = spec
+    return purifiers
+
+
+def output_sizes(settings: dict[str, Any]) -> set[int]:
+    """The sizes, apart from the input's, at which a purifier with these settings gives images."""
+    nested = [value for value in settings.values() if isinstance(value, dict)]
+    return {part["size"] for part in (settings, *nested) if "size" in part}
+
+
+def _fitted(settings: dict[str, Any], old_size: int, new_size: int, mirror: bool) -> dict[str, Any]:
+    """The networks are convolutional, so they take any size that is a multiple of 8."""
+    fitted = dict(settings)
+    for key, value in settings.items():
+        if isinstance(value, dict):
+            fitted[key] = _fitted(value, old_size, new_size, mirror)
+        elif key == "mirror":
+            fitted[key] = value and mirror
+        elif key == "size":
+            smallest = 8 * math.ceil(min(new_size, SMALL) / 8)
+            fitted[key] = max(smallest, 8 * round(value * new_size / old_size / 8))
+    return fitted

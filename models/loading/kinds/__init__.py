@@ -1,0 +1,11 @@
+"""The kinds of classifier that a profile can name. To add one, write a `Kind` and list it here."""
+
+from pixrinse.models.loading.kinds.base import Kind
+from pixrinse.models.loading.kinds.onnx import Onnx
+from pixrinse.models.loading.kinds.python import Python
+from pixrinse.models.loading.kinds.timm import Timm
+from pixrinse.models.loading.kinds.torchvision import Torchvision
+from pixrinse.models.loading.kinds.transformers import Transformers
+
+# `pixrinse init` asks them in this order.
+KINDS: dict[str, Kind] = {kind.name: kind for kind in (Onnx(), Timm(), Transformers(), Torchvision(), Python())}
