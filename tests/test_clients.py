@@ -18,6 +18,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from prometheus_client.parser import text_string_to_metric_families
 from puppet import Puppet, grey, in_process
+from trials.cluster import start_nginx
 from tritonclient.http import InferenceServerClient, InferInput
 
 from pixrinse.app.gateway.bodies.encoded import from_base64
@@ -25,7 +26,7 @@ from pixrinse.models.profile import Profile
 from pixrinse.workers.runtime.settings import Settings
 
 from pictures import save
-from services import ADMIN, ROOT, Deployment, eventually, free_port, problem, program
+from services import ADMIN, ROOT, Deployment, free_port, problem
 
 KEY = {"Authorization": "Bearer key"}
 PIXELS = np.random.default_rng(0).integers(0, 250, (224, 224, 3), np.uint8)  # Higher levels make the puppet fail.
@@ -201,28 +202,21 @@ def test_cors_is_off_by_default(start):
     assert "access-control-allow-origin" not in start(worker=False).client.options("/classify", headers=headers).headers
 
 
-@pytest.mark.parametrize("header", ["/ml", ""])
-def test_under_a_prefix_behind_nginx(stack, client, header):
-    port, folder = free_port(), stack.folder / f"nginx{len(header)}"
-    folder.mkdir()
-    temporary = "".join(f"{name}_temp_path tmp;" for name in ("client_body", "proxy", "fastcgi", "scgi", "uwsgi"))
-    (folder / "nginx.conf").write_text(f"""
-        daemon off; master_process off; pid nginx.pid; events {{}}
-        http {{ access_log off; {temporary} server {{
-            listen 127.0.0.1:{port};
-            location /ml/ {{
-                proxy_pass {client.base_url}/;
-                proxy_redirect off;
-                proxy_set_header X-Forwarded-Prefix "{header}";
-            }}
-        }} }}""")
-    stack.spawn([program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"])
-    eventually((folder / "nginx.pid").exists)
+@pytest.mark.parametrize("trusted", ["127.0.0.1", ""])
+def test_under_a_prefix_behind_nginx(stack, profile, trusted):
+    """With the shipped file. A gateway that does not trust the proxy gives relative redirects, which work too."""
+    engine = Puppet()
+    engine.go.set()
+    gateway = in_process(
+        stack, Settings(**stack.settings, api_keys="key", trusted_proxies=trusted), profile, engine
+    ).client
+    port = free_port()
+    start_nginx(stack, port, [gateway.base_url.port] * 2, prefix=True)
     with httpx.Client(base_url=f"http://127.0.0.1:{port}/ml", headers=KEY, follow_redirects=True) as proxied:
         assert len(proxied.post("/classify/?top_k=2", content=grey(3)).json()["top_k"]) == 2
-        for path in ("/docs/", "/v2/models/shelf/ready/"):
+        for path in ("/docs/", "/v2/models/pixrinse/ready/"):
             assert proxied.get(path).raise_for_status().url.path == "/ml" + path.rstrip("/")
-        assert proxied.get("/openapi.json").json().get("servers", [{"url": ""}]) == [{"url": header}]
+        assert proxied.get("/openapi.json").json().get("servers") == ([{"url": "/ml"}] if trusted else None)
 
 
 @pytest.mark.parametrize("prefix", ["/x", "//other.example", "https://other.example", "/a b"])

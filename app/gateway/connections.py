@@ -9,6 +9,7 @@ from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 FIRST_REQUEST_S = 10
 KEEP_ALIVE_S = 75  # Longer than a load balancer's usual 60, or it would reuse a closing connection and give a 502.
+LAST_REQUEST_S = 0.5
 MAX_HEAD_BYTES = 2**16
 MAX_CONNECTIONS = 16_384
 
@@ -73,6 +74,13 @@ def guarded_protocol(limit: int) -> type[asyncio.Protocol]:
             super().resume_writing()
             if self.cycle and not self.cycle.response_complete:
                 self._not_idle()
+
+        def shutdown(self) -> None:
+            """After a drain, a request may already be on its way. It gets a moment to arrive, and is answered."""
+            if self.server_state.lame_duck:
+                self.loop.call_later(LAST_REQUEST_S, super().shutdown)
+            else:
+                super().shutdown()
 
         def _idle_for(self, seconds: float) -> None:
             self._not_idle()

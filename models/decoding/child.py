@@ -11,11 +11,10 @@ from PIL import AvifImagePlugin, Image
 
 from pixrinse.models.decoding import limits, pictures
 from pixrinse.models.decoding.formats import MAX_CAMERA_PIXELS, opened, too_costly
-from pixrinse.models.decoding.messages import GO_ON, Answer, Request, read_exactly, receive, send
+from pixrinse.models.decoding.messages import GO_ON, PIPE_BYTES, Answer, Request, read_exactly, receive, send
 from pixrinse.models.errors import CallerError
 
 MAX_GROWTH = 96 * limits.MB  # A process that has kept this much ends, to give it back.
-PIPE_BYTES = 2**19  # An ordinary file, or its pixels, then passes in one write.
 
 
 class Child:
@@ -73,13 +72,13 @@ def main() -> None:
     # A signal to the whole process group is for the parent, which may still have requests to finish.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
-    answers = os.fdopen(os.dup(1), "wb")
+    requests, answers = os.fdopen(0, "rb", PIPE_BYTES), os.fdopen(os.dup(1), "wb", PIPE_BYTES)
     if sys.platform == "linux":
         import fcntl
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would keep the upload.
-        for pipe in (sys.stdin, answers):
+        for pipe in (requests, answers):
             with suppress(OSError):
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
     for stream in (1, 2):  # Codecs print what they find in damaged files.
@@ -89,7 +88,7 @@ def main() -> None:
     threads = min(limits.CODEC_THREADS, os.cpu_count() or 1)
     AvifImagePlugin.DEFAULT_MAX_THREADS = pi_heif.options.DECODE_THREADS = threads
     with suppress(EOFError, BrokenPipeError):
-        Child(sys.stdin.buffer, answers).serve()
+        Child(requests, answers).serve()
 
 
 if __name__ == "__main__":

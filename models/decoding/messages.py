@@ -8,6 +8,7 @@ from pydantic import BaseModel
 from pixrinse.models.geometry import Geometry
 
 LENGTHS = struct.Struct("<IQ")  # Of the header, and of the bytes.
+PIPE_BYTES = 2**19  # With pipes and buffers this large, an ordinary file or its pixels pass in one write.
 
 
 class Request(BaseModel):

@@ -12,14 +12,21 @@ from collections import deque
 from contextlib import suppress
 
 from pixrinse.models.decoding.formats import too_costly, unreadable
-from pixrinse.models.decoding.messages import GIVE_UP, GO_ON, Answer, Request, receive, send
+from pixrinse.models.decoding.messages import GIVE_UP, GO_ON, PIPE_BYTES, Answer, Request, receive, send
 from pixrinse.models.errors import CallerError, ServiceError
 
 log = logging.getLogger(__name__)
 
 COMMAND = [sys.executable, "-P", "-m", "pixrinse.models.decoding.child"]
-# Address space that is reserved counts against the memory limit, so these keep libraries from reserving much.
-ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "OPENBLAS_NUM_THREADS": "1", "PYTHONWARNINGS": "ignore"}
+ENVIRONMENT = {
+    # Address space that is only reserved still counts against the memory limit.
+    "MALLOC_ARENA_MAX": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    # An ordinary image then reuses the last one's memory, which saves its page faults.
+    "MALLOC_MMAP_THRESHOLD_": str(4 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(16 * 2**20),
+    "PYTHONWARNINGS": "ignore",
+}
 SECRETS = ("PIXRINSE_", "AWS_", "HF_")  # Prefixes of variables that the codecs have no need to see.
 IDLE_S = 60
 OUT_OF_TIME = (1,) if sys.platform == "win32" else (-signal.SIGPROF, -signal.SIGALRM)  # Exit statuses.
@@ -37,7 +44,7 @@ class Decoder:
         environment = {name: value for name, value in os.environ.items() if not name.upper().startswith(SECRETS)}
         try:
             self.process = subprocess.Popen(
-                COMMAND, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment | ENVIRONMENT
+                COMMAND, PIPE_BYTES, stdin=subprocess.PIPE, stdout=subprocess.PIPE, env=environment | ENVIRONMENT
             )
         except OSError as error:
             raise _cannot_start(error.strerror) from error

@@ -72,7 +72,7 @@ def test_everything_is_restarted_in_turn(cluster, size, report, all_right):
     report(f"{rounds} rounds, {load.statuses()}, slowest {max(a.seconds for a in load.answers):.1f} s")
 
 
-def test_a_gateway_drains_and_one_that_is_killed_loses_nothing(cluster, all_right):
+def test_a_gateway_drains_and_one_that_is_killed_loses_only_the_calls_that_it_held(cluster, all_right):
     url = cluster.gateway_urls()[0]
     cluster.gateways[0].popen.terminate()
     eventually(lambda: not answers(f"{url}/readyz"))
@@ -84,7 +84,8 @@ def test_a_gateway_drains_and_one_that_is_killed_loses_nothing(cluster, all_righ
         count = len(load.answers)
         eventually(lambda: len(load.answers) > count + 50)
     cluster.gateways[0] = cluster.start_gateway(0)
-    all_right(load)
+    all_right(load, allowed=[503])
+    assert load.statuses().get(503, 0) <= 2 * load.clients  # A client's next call may also reach it as it dies.
 
 
 @pytest.mark.parametrize("fault", ["restarted", "flushed", "full", "frozen"])
