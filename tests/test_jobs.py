@@ -5,10 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+import zipfile
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import pytest
+from puppet import in_process
 from trials.cluster import IMAGES, write_tiny_profile
 
 from pixrinse.models.engines.base import DeviceError
@@ -18,13 +21,13 @@ from pixrinse.models.evaluation.spec import EvaluationSpec
 from pixrinse.models.profile import Profile
 from pixrinse.workers.jobs import runner as runner_module
 from pixrinse.workers.jobs.bell import open_evaluations
-from pixrinse.workers.jobs.download import attacked_zip
 from pixrinse.workers.jobs.runner import Runner
 from pixrinse.workers.runtime.settings import Settings
-from pixrinse.workers.store.files import Damaged, Store, StoreFull
+from pixrinse.workers.store.files import Store, StoreFull
 from pixrinse.workers.store.job import MAX_ATTEMPTS
 
 from pictures import zipped
+from services import ADMIN, problem
 
 SECRET = "secret"
 DAMAGE = {
@@ -42,6 +45,16 @@ def tiny(tmp_path_factory):
 @pytest.fixture
 def bench(tmp_path, tiny):
     return Bench(tmp_path, tiny)
+
+
+@pytest.fixture
+def http(bench):
+    """An admin's client of a gateway on the bench's store."""
+    with ExitStack() as stack:
+        settings = bench.settings.model_copy(update={"admin_token": "admin-token"})
+        client = in_process(stack, settings, bench.profile, None).client
+        client.headers.update(ADMIN)
+        yield client
 
 
 @pytest.fixture
@@ -96,13 +109,12 @@ def figures(job):
     return rows, job.report().predictions, job.attacked(1).tobytes()
 
 
-def downloads(job):
-    def images():
-        job.check_attacked()
-        return len(b"".join(attacked_zip(job)))
-
-    reports = {name: lambda name=name: job.read(name) for name in ("report.json", "report.csv", "report.html")}
-    return reports | {"images": images}
+def content(response):
+    """A download's bytes, or a zip's files, as the zip itself holds the time that it was made."""
+    if response.headers["content-type"] != "application/zip":
+        return response.content
+    archive = zipfile.ZipFile(io.BytesIO(response.content))
+    return {name: archive.read(name) for name in archive.namelist()}
 
 
 def test_an_unfinished_job_outlives_damage_to_any_file_but_its_record(bench, monkeypatch):
@@ -123,19 +135,32 @@ def test_an_unfinished_job_outlives_damage_to_any_file_but_its_record(bench, mon
             assert figures(reread) == expected, name
 
 
-def test_damage_to_a_finished_job_costs_only_the_downloads_that_need_the_file(bench):
+def test_damage_to_a_finished_job_costs_only_the_downloads_that_need_the_file(bench, http):
+    def download(name):
+        return http.get(f"{path}/images" if name == "images" else f"{path}/report?format={name}")
+
     job = bench.submit(shards=3)
-    results, expected = job.progress().results, {name: fetch() for name, fetch in downloads(job).items()}
-    needed_by = {"evaluation.json": {"images"}, "report.json": {"report.json", "images"}, "1": {"images"}}
-    for name in bench.damaged_stores(job):
-        [reread] = bench.evaluations.all()
-        assert reread.progress().results == ([] if name == "evaluation.json" else results)
-        for download, fetch in downloads(reread).items():
-            try:
-                assert fetch() == expected[download], name
-            except Damaged:
-                assert download in needed_by.get(name, {name})
-        reread.delete()
+    path = f"/admin/evaluations/{job.id}"
+    results = http.get(path).json()["results"]
+    expected = {name: content(download(name).raise_for_status()) for name in ("json", "csv", "html", "images")}
+    lost_with = {
+        "evaluation.json": {"images"},
+        "report.json": {"json", "images"},
+        "report.csv": {"csv"},
+        "report.html": {"html"},
+        "1": {"images"},
+    }
+    for damaged in bench.damaged_stores(job):
+        [listed] = http.get("/admin/evaluations").json()
+        assert listed["results"] == ([] if damaged == "evaluation.json" else results)
+        for name, whole in expected.items():
+            response = download(name)
+            if response.is_success:
+                assert content(response) == whole, damaged
+            else:
+                problem(response, 409, "damaged")
+                assert name in lost_with[damaged]
+        assert http.delete(path).status_code == 204
         assert not (bench.folder / "evaluations" / job.id).exists()
 
 

@@ -1,6 +1,5 @@
 """`pixrinse doctor`: each check gives a line, and one that fails does not stop the others."""
 
-import difflib
 import os
 import platform
 import tempfile
@@ -8,17 +7,17 @@ import uuid
 from collections.abc import Callable, Iterator
 from functools import cached_property
 from importlib.metadata import version
-from typing import Any
 
-import redis
+from pydantic import ValidationError
+from redis import RedisError
 
+from pixrinse.app.gateway.keys import read_keys
 from pixrinse.models.errors import PixrinseError, SetupError
 from pixrinse.models.profile import Profile
 from pixrinse.models.system.hardware import cores, cpu_precision, has_cuda_driver
+from pixrinse.workers.queue.redis.connection import check_server, connect
 from pixrinse.workers.queue.redis.wire import Keys
-from pixrinse.workers.runtime.settings import Settings, read_settings
-
-VARIABLES = [f"PIXRINSE_{name.upper()}" for name in [*Settings.model_fields, "token"]]
+from pixrinse.workers.runtime.settings import VARIABLES, Settings, read_settings  # noqa: F401
 
 
 class Note(Exception):
@@ -52,31 +51,37 @@ class Doctor:
             except ModuleNotFoundError as error:
                 yield "note", name, f"{error.name} is not installed. That suits a gateway, but not a worker."
             except (PixrinseError, OSError) as error:
-                yield ("note", name, "Not checked: see above.") if str(error) in faults else ("FIX", name, str(error))
+                if str(error) in faults:
+                    yield "note", name, "Not checked: see above."
+                else:
+                    yield "FIX", name, str(error)
                 faults.add(str(error))
 
     @cached_property
     def settings(self) -> Settings:
-        return read_settings()
+        """A misspelt variable is the first check's to report, and does not hold up the others."""
+        try:
+            return Settings()
+        except ValidationError:
+            return read_settings()  # It raises the same fault, in words that quote no value.
 
     @cached_property
     def profile(self) -> Profile:
         return self.settings.load_profile()
 
     def _settings(self) -> str:
-        keys = len(self.settings.api_keys)
-        for name in os.environ:
-            if name.startswith("PIXRINSE_") and not name.startswith("PIXRINSE_TEST_") and name not in VARIABLES:
-                raise Note(
-                    f"{name} is not a setting. The nearest is {difflib.get_close_matches(name, VARIABLES, 1, 0)[0]}."
-                )
+        settings = read_settings()
+        keys = len(settings.api_keys)
+        if settings.api_keys_file:
+            keys += len(read_keys(settings.api_keys_file))
         access = f"API keys: {keys}" if keys else "no API keys"
         return f"pixrinse {version('pixrinse')}, Python {platform.python_version()}, {access}"
 
     def _home(self) -> str:
         home = self.settings.home
+        nearest = next(path for path in [home, *home.parents] if path.exists())
         try:
-            tempfile.TemporaryFile(dir=next(path for path in [home, *home.parents] if path.exists())).close()
+            tempfile.TemporaryFile(dir=nearest).close()
         except OSError as error:
             raise SetupError("bad_home", f"Cannot write to {home}: {error.strerror}. Set PIXRINSE_HOME.") from error
         token = "PIXRINSE_ADMIN_TOKEN" if self.settings.admin_token else "its file admin-token, from the first start"
@@ -130,16 +135,15 @@ class Doctor:
     def _redis(self) -> str:
         if not self.settings.redis_url:
             return "Not set. `pixrinse serve` needs none"
+        check_server(self.settings.redis_url)
         try:
-            server: Any = redis.Redis.from_url(self.settings.redis_url, socket_connect_timeout=3, retry=None)
+            server = connect(self.settings.redis_url)
             info, now = server.info(), server.time()[0]
             workers = server.zcount(Keys(self.profile).workers, now, "+inf")
-        except ValueError:  # Its message may quote the password.
-            raise SetupError("bad_setting", "PIXRINSE_REDIS_URL is malformed. Percent-encode its password.") from None
-        except redis.RedisError as error:
+        except RedisError as error:
             raise SetupError("bad_setting", f"{error} Start Redis, or check PIXRINSE_REDIS_URL.") from error
-        if int(str(info["redis_version"]).split(".")[0]) < 7:
-            raise SetupError("bad_setting", f"It is version {info['redis_version']}. Install 7 or later.")
+        if info["role"] != "master":
+            raise SetupError("bad_setting", "It is a replica, which refuses writes. Use the primary's address.")
         if info.get("maxmemory_policy", "noeviction") != "noeviction":
             raise SetupError("bad_setting", "It may drop queued work. Set its maxmemory-policy to noeviction.")
         if not workers:

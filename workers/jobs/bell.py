@@ -4,9 +4,10 @@ import secrets
 from contextlib import suppress
 from pathlib import Path
 
-from redis import Redis, RedisError
+from redis import RedisError
 
 from pixrinse.models.profile import Profile
+from pixrinse.workers.queue.redis.connection import connect
 from pixrinse.workers.runtime.settings import Settings
 from pixrinse.workers.store.evaluations import Bell, Evaluations
 
@@ -24,12 +25,11 @@ def open_evaluations(settings: Settings, profile: Profile) -> Evaluations:
 
 class RedisBell:
     def __init__(self, url: str) -> None:
-        self._redis = Redis.from_url(url, socket_timeout=2, socket_connect_timeout=2)
+        self._redis = connect(url, timeout_s=2)
 
     def ring(self) -> None:
         with suppress(RedisError):
             self._redis.set(KEY, secrets.token_hex(8))
-        self._redis.connection_pool.disconnect()  # By the next ring, another server may be the primary.
 
     def last_ring(self) -> object:
         return self._redis.get(KEY)

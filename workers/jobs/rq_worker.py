@@ -12,16 +12,18 @@ from itertools import chain, islice, repeat, zip_longest
 from typing import Any
 
 import rq
-from redis import Redis, RedisError
+from redis import RedisError
 from rq.serializers import JSONSerializer
+from rq.timeouts import TimerDeathPenalty
 
 from pixrinse.models.engines import choose_engine
 from pixrinse.models.engines.base import DeviceError
 from pixrinse.models.errors import CallerError
 from pixrinse.workers.jobs.bell import open_evaluations
 from pixrinse.workers.jobs.runner import Runner
+from pixrinse.workers.queue.redis.connection import check_server, connect
 from pixrinse.workers.queue.redis.wire import SECRET_KEY
-from pixrinse.workers.runtime.lifecycle import Pulse, on_stop_signal, repeating
+from pixrinse.workers.runtime.lifecycle import Pulse, repeating
 from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import Settings
 from pixrinse.workers.store.files import StoreFull, StoreUnavailable
@@ -39,7 +41,9 @@ class JobWorker:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
         self.stop = threading.Event()
-        self._redis: Any = Redis.from_url(settings.require_redis())
+        check_server(settings.require_redis())
+        self._redis = connect(settings.require_redis())
+        self._has_redis = False
         profile = settings.load_profile()
         choose_engine(settings.engine, settings.precision, profile)  # Stops now if it is unfit, before any job fails.
         self._queue = rq.Queue(f"pixrinse-evaluations-{profile.fingerprint}", self._redis, serializer=JSONSerializer)
@@ -49,11 +53,13 @@ class JobWorker:
         self._fatal: DeviceError | None = None
 
     def run(self) -> None:
+        """Works until `stop` is set. If it is the GPU that has failed, that error is raised."""
         log.info("Ready for evaluations")
-        on_stop_signal(self.stop.set)
         while not self._stopping():
             with self._outlasting_outages():
-                if self._queue.count or self._refill():
+                queued = self._queue.count
+                self._has_redis = True
+                if queued or self._refill():
                     self._rq_worker().work(burst=True, logging_level="WARNING")
                 else:
                     self.stop.wait(IDLE_S)
@@ -62,7 +68,7 @@ class JobWorker:
 
     def _stopping(self) -> bool:
         """A running shard asks this too, so the pulse goes on through it."""
-        self._pulse()
+        self._pulse(self._has_redis)
         return self.stop.is_set()
 
     @contextmanager
@@ -71,6 +77,10 @@ class JobWorker:
             yield
         except OUTAGES as error:
             log.warning("Redis or the store failed, and will be tried again: %s", error)
+            if isinstance(error, RedisError):
+                self._has_redis = False
+                # After a failover, only a new connection finds the new primary.
+                self._redis.connection_pool.disconnect()
             self.stop.wait(RETRY_S)
         except DeviceError as error:
             self._fatal = error
@@ -107,14 +117,18 @@ class JobWorker:
             return
 
         def renew() -> None:
-            with suppress(RedisError):
+            try:
                 self._redis.set(key, 1, ex=LEASE_S)
+                self._has_redis = True
+            except RedisError:
+                self._has_redis = False
 
         try:
             with repeating(renew, LEASE_S / 5):
                 yield True
         finally:
-            self._redis.delete(key)
+            with suppress(RedisError):  # It lapses anyway, and the shard's own error matters more.
+                self._redis.delete(key)
 
     def _rq_worker(self) -> rq.SimpleWorker:
         """SimpleWorker does not fork, so the models stay loaded and CUDA works."""
@@ -126,6 +140,8 @@ class JobWorker:
                     owner._run_shard(*self.args)
 
         class Worker(rq.SimpleWorker):
+            death_penalty_class = TimerDeathPenalty  # The usual one needs SIGALRM, and the main thread.
+
             def _install_signal_handlers(self) -> None:  # The owner's stay.
                 pass
 

@@ -45,9 +45,12 @@ def worker(jobs: Annotated[bool, Option("--jobs", help="Run evaluations instead 
     if jobs:
         from pixrinse.workers.jobs.priority import yield_to_serving
         from pixrinse.workers.jobs.rq_worker import JobWorker
+        from pixrinse.workers.runtime.lifecycle import on_stop_signal
 
         yield_to_serving()
-        JobWorker(_configured()).run()
+        job_worker = JobWorker(_configured())
+        on_stop_signal(job_worker.stop.set)
+        job_worker.run()
     else:
         from pixrinse.workers.inference import run_worker
 
