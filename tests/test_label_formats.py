@@ -21,6 +21,7 @@ TABLES = [
     ("val.txt", "a.png 281\ncafé.png 967\n"),
     ("val.txt", "# file class\nimages/a.png   tabby cat\nimages/café.png espresso\n"),
     ("ground_truth.txt", "n02123045\r\nn07920052\r\n\r\n"),
+    ("y.txt", "2.810000000000000000e+02\n9.67E+02"),
     ("y.csv", "label\n281\n967"),
     ("labels.txt", "n02123045 tabby, tabby cat\nn07920052 espresso"),
     (
@@ -136,6 +137,8 @@ def test_a_column_that_does_not_say_it_is_the_label_must_be_named(name, content,
         ("cut.json", json.dumps(RECORDS)[:-9]),
         ("val.txt", "n02123045\nn07920052\nn07920052"),
         ("val.txt", "x.png 1\ny.png 2"),
+        ("val.txt", ""),
+        ("val.csv", "file,label\na.png,\ncafé.png,"),
         ("classes.txt", "tabby\nespresso"),
     ],
     ids=lambda value: value[:12] if isinstance(value, str) else "",
@@ -150,6 +153,7 @@ def test_prose_and_a_month_give_no_labels():
     files = under("2024/01", FLAT) | {"README.txt": "a.png 1", "notes.txt": "Taken in the garden."}
     assert read(zipped(files))[0] == UNLABELLED
     assert read(shard(label=[-1, -1], class_names=["tabby"]))[0] == UNLABELLED
+    assert read(parquet(image=[DARK, LIGHT]))[0] == [("000000", None, 10), ("000001", None, 200)]
 
 
 def test_a_bare_list_is_refused_if_the_order_is_in_doubt():

@@ -7,11 +7,14 @@ from collections.abc import Iterable
 from pixrinse.models.errors import CallerError
 
 NUMBER = re.compile(r"\s*(-?\d{1,9})(?:[.,]0+)?\s*", re.ASCII)
+EXPONENT_FORM = re.compile(r"\d(\.\d+)?e\+?0?\d", re.ASCII | re.IGNORECASE)  # As numpy.savetxt writes it.
 WORDNET_ID = re.compile(r"n\d{8}\b", re.ASCII)
 
 
 def as_index(label: str) -> int | None:
     """The whole number that a label is, as spreadsheets write it."""
+    if EXPONENT_FORM.fullmatch(label) and float(label).is_integer():
+        return int(float(label))
     number = NUMBER.fullmatch(label)
     return int(number[1]) if number else None
 

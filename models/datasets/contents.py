@@ -13,7 +13,7 @@ from pixrinse.models.datasets import splits
 from pixrinse.models.datasets.member import ClassNames, Member
 from pixrinse.models.datasets.sources import SHARD, Source, members, naming_damage
 from pixrinse.models.datasets.tables.readers import READERS, suffix_of
-from pixrinse.models.datasets.tables.table import IMAGE_NAME, MAX_TABLE_MB, too_large
+from pixrinse.models.datasets.tables.table import IMAGE_NAME, MAX_TABLE_MB, check_unpacked_size, size_of, too_large
 from pixrinse.models.errors import CallerError
 from pixrinse.models.images import FORMATS
 
@@ -31,6 +31,7 @@ class Contents:
     others: dict[str, str] = field(default_factory=dict)  # Each with the reason that it is of no use.
     fields: dict[str, dict[str, str]] = field(default_factory=dict)
     class_names: ClassNames = field(default_factory=dict)
+    _fields_size: int = 0
 
     def read_table(self, name: str) -> bytes:
         place = self.tables[name]
@@ -72,6 +73,8 @@ class Contents:
         self.class_names = member.class_names
         self.images.append(member.name)
         self.fields[member.name] = fields
+        self._fields_size += size_of(fields.values())
+        check_unpacked_size(self._fields_size)
 
     def _add_table(self, member: Member) -> None:
         try:

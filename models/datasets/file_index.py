@@ -17,11 +17,13 @@ class FileIndex:
     def __init__(self, names: Collection[str]) -> None:
         self._names = set(names)
         self._by_base: dict[str, list[str]] = defaultdict(list)
+        self._by_folder_and_base: dict[tuple[str, str], list[str]] = defaultdict(list)
         for name in names:
-            base = loose(posixpath.basename(name))
+            base, folder = loose(posixpath.basename(name)), _last_folder(name)
             stem = posixpath.splitext(base)[0]
             for key in {base, stem, _unpadded(stem)}:
                 self._by_base[key].append(name)
+                self._by_folder_and_base[folder, key].append(name)
 
     def weight(self, cell: str) -> int:
         """How surely a cell names an image. Row numbers can look like the stems of files, so an extension counts."""
@@ -35,7 +37,9 @@ class FileIndex:
         beside = posixpath.normpath(posixpath.join(folder, path))
         if beside in self._names:
             return [beside]
-        found = self._by_base.get(self._key(path), [])
+        key = self._key(path)
+        # Every class folder may have a 1.png, and weighing them all would be slow.
+        found = self._by_folder_and_base.get((_last_folder(path), key)) or self._by_base.get(key, [])
         split = split_of_folders(path)
         if split:  # train/1.png is not test/1.png.
             found = [name for name in found if split_of_folders(name) in (None, split)]
@@ -52,6 +56,10 @@ class FileIndex:
 
 def loose(text: str) -> str:
     return " ".join(text.casefold().split())
+
+
+def _last_folder(path: str) -> str:
+    return loose(posixpath.basename(posixpath.dirname(path)))
 
 
 def _unpadded(stem: str) -> str:

@@ -127,9 +127,10 @@ class Labeller:
                 raise failed[0]
         tables = [listing for listing in declared or self._listings if any(e.labels for e in listing.entries)]
         doubts = [listing.doubt for listing in declared or self._listings if listing.doubt]
-        insist = bool(declared or self._options.label_column)
-        if insist and not tables and (doubts or self._options.label_column):
-            raise doubts[0] if doubts else CallerError("bad_labels", "`label_column` is set, but no table has labels.")
+        insist = bool(declared or self._options.label_column or self._options.labels_from)
+        if insist and not tables:
+            where = declared[0].source if declared else self._options.labels_from or "The dataset"
+            raise doubts[0] if doubts else CallerError("bad_labels", f"{where} has no column of labels.")
         return tables, insist
 
     def _is_declared(self, file: str) -> bool:
@@ -145,9 +146,15 @@ class Labeller:
         for listing in self._listings:
             if listing.doubt:
                 return listing.doubt
-        for error in [] if only_sure else self._found.doubts.values():
-            return CallerError(error.code, f"{error} If the images have no labels, set `labels_from` to none.")
-        return None
+        if only_sure:
+            return None
+        faults = [
+            f"{listing.source} names the images, but gives no labels." for listing in self._listings if listing.file
+        ]
+        errors = [*self._found.doubts.values(), *(CallerError("bad_labels", fault) for fault in faults)]
+        if not errors:
+            return None
+        return CallerError(errors[0].code, f"{errors[0]} If the images have no labels, set `labels_from` to none.")
 
     def _from_folders(self, classes: Classes) -> Labelling | None:
         insist = self._options.labels_from == "folders" or self._options.first_index is not None

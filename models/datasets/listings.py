@@ -13,7 +13,16 @@ from pixrinse.models.datasets.matching import LABEL_HEADING, Listing, Reading, b
 from pixrinse.models.datasets.records import LabelOptions
 from pixrinse.models.datasets.tables.json_text import parse
 from pixrinse.models.datasets.tables.readers import naming_bad_table, read_tables, suffix_of
-from pixrinse.models.datasets.tables.table import IMAGE_NAME, MAX_ROWS, Table, flatten, rows_of_records, too_large
+from pixrinse.models.datasets.tables.table import (
+    IMAGE_NAME,
+    MAX_ROWS,
+    Table,
+    check_unpacked_size,
+    flatten,
+    rows_of_records,
+    size_of,
+    too_large,
+)
 from pixrinse.models.errors import CallerError
 from pixrinse.models.loading.labels import to_text
 
@@ -83,15 +92,22 @@ class _Reader:
     def _read_fields(self, files: list[str]) -> None:
         """Makes one table of a shard's columns, and of the small files beside each image, as WebDataset has them."""
         records: dict[str, dict[str, str]] = defaultdict(dict, self._contents.fields)
-        by_key = {key: image for image in self._contents.images for key in (image, posixpath.splitext(image)[0])}
+        images = self._contents.images
+        by_key = {_sample_key(image): image for image in images}
+        by_key |= {key: image for image in images for key in (image, posixpath.splitext(image)[0])}
+        size = 0
         for name in files:
             image = by_key.get(posixpath.splitext(name)[0])
             if image and suffix_of(name) in SIDECARS and not posixpath.basename(name).startswith("labels."):
                 self._found.sidecars.add(name)
                 try:
-                    records[image] = records[image] | self._sidecar(name)
+                    fields = self._sidecar(name)
                 except CallerError as error:
                     self._found.doubts[name] = error
+                    continue
+                records[image] = records[image] | fields
+                size += size_of(fields.values()) + size_of(fields)
+                check_unpacked_size(size)
         suffixes = sorted({suffix_of(name) for name in self._found.sidecars})
         source = f"the {' and '.join(suffixes)} files" if suffixes else "the dataset"
         rows = rows_of_records({"": image} | record for image, record in records.items())
@@ -128,7 +144,7 @@ class _Reader:
                 return
         words = [row[0].replace(",", " ").split() for row in rows[:100]]
         like_data = sum(any(map(self._is_datum, line)) and len(line) < 8 for line in words)
-        if suffix_of(name) != ".txt" or LABEL_LIKE.search(base) or 2 * like_data > len(words):
+        if suffix_of(name) != ".txt" or LABEL_LIKE.search(base) or not rows or 2 * like_data > len(words):
             example = self._contents.images[0]
             raise CallerError("bad_labels", f"No column of {name} names the images, such as {example!r}.")
 
@@ -138,6 +154,14 @@ class _Reader:
 
 def _names_images(reading: Reading) -> bool:
     """A lone column of numbers is a list of labels, even where the images are named by numbers too."""
+    if reading.table.file_column is not None:
+        return True
     rows = reading.table.rows
     only_numbers = len(rows[0]) == 1 and all(looks_like_label(row[0]) for row in rows[1:])
     return reading.weight > 0 and not (only_numbers and len(rows) > 1)
+
+
+def _sample_key(name: str) -> str:
+    """What the files of one WebDataset sample share: their path, up to the first dot of the name."""
+    folder, base = posixpath.split(name)
+    return posixpath.join(folder, base.partition(".")[0])

@@ -1,5 +1,6 @@
 """JSON and JSON Lines."""
 
+import io
 import json
 from collections.abc import Iterator
 from typing import Any
@@ -31,7 +32,9 @@ def read_json(name: str, data: bytes) -> Iterator[Table]:
 
 def parse(data: bytes) -> Any:
     """Several values, one after another, are given as a list."""
-    if data.count(b",") + data.count(b"\n") > MAX_CELLS:  # Parsed, each value takes many times its length.
+    if (
+        data.count(b",") + max(data.count(b"\n"), data.count(b"\r")) > MAX_CELLS
+    ):  # Parsed, each value takes many times its length.
         raise too_large()
     text = to_text(data).strip()
     try:
@@ -39,7 +42,7 @@ def parse(data: bytes) -> Any:
     except json.JSONDecodeError as error:
         if error.msg != "Extra data":
             raise
-    return [json.loads(line) for line in text.split("\n") if line.strip()]
+    return [json.loads(line) for line in io.StringIO(text, newline="") if line.strip()]
 
 
 def _is_table(value: Any) -> bool:

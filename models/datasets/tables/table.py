@@ -16,6 +16,7 @@ MAX_CELLS = 2_000_000
 MAX_COLUMNS = 64  # Later ones are not read.
 MAX_CELL_LENGTH = 1000
 MAX_NESTING = 2
+CELL_OVERHEAD = 32
 
 IMAGE_SUFFIX = r"\.(?:jpe?g|jfif|png|webp|avif|hei[cf]|gif|bmp|tiff?)"
 IMAGE_NAME = re.compile(f".+{IMAGE_SUFFIX}", re.IGNORECASE | re.DOTALL)
@@ -41,10 +42,15 @@ def check_unpacked_size(size: int) -> None:
         raise too_large()
 
 
+def size_of(cells: Iterable[str]) -> int:
+    """Roughly, their bytes in memory. A compressed format can repeat a long cell at no cost to itself."""
+    return sum(CELL_OVERHEAD + len(cell) for cell in cells)
+
+
 def rows_of(lines: Iterable[Iterable[object]]) -> Rows:
     """As text, without blank rows, and all of one width."""
     rows: Rows = []
-    width = 0
+    width = size = 0
     for line in lines:
         cells = [_text(value) for value in islice(line, MAX_COLUMNS)]
         while cells and not cells[-1]:
@@ -52,6 +58,8 @@ def rows_of(lines: Iterable[Iterable[object]]) -> Rows:
         if cells:
             rows.append(cells)
             width = max(width, len(cells))
+            size += size_of(cells)
+            check_unpacked_size(size)
         if len(rows) > MAX_ROWS or len(rows) * width > MAX_CELLS:
             raise too_large()
     for row in rows:
