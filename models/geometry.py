@@ -8,7 +8,6 @@ from pydantic import BaseModel, ConfigDict, Field, PositiveInt, model_validator
 Fit = Literal["crop", "squash", "pad"]
 Interpolation = Literal["bicubic", "bilinear", "lanczos", "nearest"]
 Level = Annotated[int, Field(ge=0, le=255)]
-Box = tuple[float, float, float, float]  # Left, top, right and bottom.
 
 BLACK = (0, 0, 0)
 
@@ -51,15 +50,10 @@ def to_square(image: Image.Image, extent: tuple[float, ...], geometry: Geometry)
     """
     if image.size == (geometry.size, geometry.size):
         return image
-    box, size = crop_box(extent, geometry)
-    return image.resize(size, Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
-
-
-def crop_box(extent: tuple[float, ...], geometry: Geometry) -> tuple[Box, tuple[int, int]]:
-    """The part of a picture that is kept, and the width and height that it is resampled to."""
-    left, right, columns = _kept(extent[0], extent, geometry)
-    top, bottom, rows = _kept(extent[1], extent, geometry)
-    return (left, top, right, bottom), (columns, rows)
+    left, right, columns = kept_span(extent[0], extent, geometry)
+    top, bottom, rows = kept_span(extent[1], extent, geometry)
+    interpolation = Image.Resampling[geometry.interpolation.upper()]
+    return image.resize((columns, rows), interpolation, (left, top, right, bottom), reducing_gap=3.0)
 
 
 def padded(image: Image.Image, geometry: Geometry) -> Image.Image:
@@ -72,7 +66,7 @@ def padded(image: Image.Image, geometry: Geometry) -> Image.Image:
     return square
 
 
-def _kept(side: float, extent: tuple[float, ...], geometry: Geometry) -> tuple[float, float, int]:
+def kept_span(side: float, extent: tuple[float, ...], geometry: Geometry) -> tuple[float, float, int]:
     """Where the kept part of one side starts and ends, and how many pixels it becomes."""
     fitted_side = {"crop": min(extent), "squash": side, "pad": max(extent)}[geometry.fit]
     scaled = geometry.resize * side / fitted_side

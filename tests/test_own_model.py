@@ -169,7 +169,7 @@ def test_an_npz_names_its_classes_in_numerical_order(tmp_path):
 
 @pytest.mark.parametrize(
     ("paths", "reason"),
-    [(["train/a/0.png", "val/a/0.png"], "split into"), (["0.png", "1.png"], "two classes"), ([], "no usable image")],
+    [(["train/a/0.png", "val/a/0.png"], "splits"), (["0.png", "1.png"], "two classes"), ([], "no usable image")],
 )
 def test_data_that_cannot_be_trained_on_is_refused(tmp_path, paths, reason):
     for path in paths:

@@ -14,7 +14,7 @@ from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.evaluation.attacker import attack_branches
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.evaluation.spec import AttackSpec
-from pixrinse.models.geometry import Geometry, _kept
+from pixrinse.models.geometry import Geometry, kept_span
 from pixrinse.models.images import Pixels, decode_bounded, decode_whole, encode_png
 from pixrinse.models.tensors import to_images, to_pixels
 
@@ -95,8 +95,8 @@ def resizer(width: int, height: int, geometry: Geometry, device: torch.device) -
 
 def _weights(side: int, extent: tuple[int, int], geometry: Geometry) -> Tensor:
     """(side, pixels kept). Resampling is linear, so Pillow gives its own weights when it resamples the identity."""
-    kept, pixels = _kept(side, extent, geometry)
+    start, end, pixels = kept_span(side, extent, geometry)
     identity = Image.fromarray(np.eye(side, dtype=np.float32))
-    box = ((side - kept) / 2, 0, (side + kept) / 2, side)
+    box = (start, 0, end, side)
     resampled = identity.resize((pixels, side), Image.Resampling[geometry.interpolation.upper()], box, reducing_gap=3.0)
     return torch.tensor(np.asarray(resampled))
