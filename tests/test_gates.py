@@ -225,7 +225,7 @@ def test_a_full_size_attack_is_scored_on_the_file_that_it_saves(pixrinse, profil
 @pytest.mark.parametrize("fit", ["crop", "squash", "pad"])
 @pytest.mark.parametrize("shape", [(32, 32), (20, 45), (301, 250)])
 def test_the_attacks_resize_is_the_decoders(fit, shape):
-    geometry, photo = Geometry(size=32, resize=36, fit=fit, fill=(9, 99, 199)), cat().resize(shape)
+    geometry, photo = Geometry(size=32, resize=36, fit=fit, rounding="nearest", fill=(9, 99, 199)), cat().resize(shape)
     resized = resizer(*shape, geometry, torch.device("cpu"))(to_images(torch.tensor(np.array(photo)[None])))
     assert np.abs(to_pixels(resized)[0].astype(int) - decode(save(photo), geometry)).max() <= 2
 

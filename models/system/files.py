@@ -43,7 +43,7 @@ def files_under(folder: Path, leave_out: Sequence[Path] = ()) -> Iterator[tuple[
 
 def _walk(folder: Path, closed: list[Path]) -> Iterator[Path]:
     try:
-        entries = sorted(folder.iterdir())
+        entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
     except OSError:
         yield folder
         return

@@ -29,10 +29,19 @@ def attacked_zip(job: Job) -> Iterator[bytes]:
     with zipfile.ZipFile(pipe, "w") as archive:
         with archive.open("predictions.csv", "w") as file:
             file.writelines(predictions_csv(report, plan))
-        for step, attack in enumerate(step.attack for step in plan.steps):
-            for shard in plan.shards_of(step) if attack else ():
-                for image, pixels in zip(plan.images(shard), job.attacked(shard), strict=True):
-                    png = job.read(plan.upload_name(step, image)) if attack and attack.full_size else encode_png(pixels)
-                    archive.writestr(plan.image_path(step, image, report.names[image]), png)
-                    yield pipe.drain()
+        for step in range(1, len(plan.steps)):
+            for image, png in _attacked_files(job, step):
+                archive.writestr(plan.image_path(step, image, report.names[image]), png)
+                yield pipe.drain()
     yield pipe.drain()
+
+
+def _attacked_files(job: Job, step: int) -> Iterator[tuple[int, bytes]]:
+    """Each image's position, and its PNG."""
+    plan, attack = job.plan, job.plan.steps[step].attack
+    if attack and attack.full_size:
+        for image in range(plan.count):
+            yield image, job.read(plan.upload_name(step, image))
+    else:
+        for shard in plan.shards_of(step):
+            yield from zip(plan.images(shard), map(encode_png, job.attacked(shard)), strict=True)
