@@ -77,9 +77,10 @@ class Bench:
         source = io.BytesIO(zipped({"a.png": IMAGES[0], "b.png": IMAGES[40]}))
         self.dataset = self.evaluations.datasets.add(source, self.profile)[0]
 
-    def submit(self, shards=0):
+    def submit(self, shards=0, **options):
         """A job of two shards, the clean and the attacked, with so many of them run."""
-        spec = EvaluationSpec(dataset=self.dataset, votes=1, purifiers=["none"], attacks=[{"name": "fgsm"}])
+        attack = {"name": "fgsm"} | options
+        spec = EvaluationSpec(dataset=self.dataset, votes=1, purifiers=["none"], attacks=[attack])
         job = self.evaluations.submit(spec, self.profile, SECRET)
         for shard in range(shards):
             self.runner.run(job, shard, SECRET)
@@ -174,6 +175,16 @@ def test_a_job_that_ended_early_is_listed_whatever_is_damaged(bench, mark, state
         [progress] = [listed.progress() for listed in bench.evaluations.all()]
         assert progress.status in ({"failed"} if name == "evaluation.json" else states)
         assert progress.status != "failed" or progress.error.isprintable()
+
+
+@pytest.mark.parametrize("damage", DAMAGE)
+def test_a_damaged_full_size_image_is_made_again(bench, damage):
+    job = bench.submit(shards=2, full_size=True)
+    upload = bench.folder / "evaluations" / job.id / "uploads/1-1"
+    whole = upload.read_bytes()
+    DAMAGE[damage](upload)
+    bench.work()
+    assert (job.state, upload.read_bytes()) == ("finished", whole)
 
 
 def test_stray_files_in_the_store_are_passed_over(bench):
@@ -276,6 +287,10 @@ def test_an_idle_worker_leaves_a_remote_store_alone_until_a_job_comes(tmp_path, 
     assert names == ["pending"]
     job = gateway.submit()
     assert [found.id for found in worker.runnable()] == [job.id]
+    job.end("cancelled")
+    assert not worker.runnable()
+    job.resume()
+    assert worker.runnable()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="It asks Linux for each thread's priority.")

@@ -5,7 +5,10 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import httpx
 import pytest
+from puppet import in_process
 from trials.cluster import start_nginx
+
+from pixrinse.workers.runtime.settings import Settings
 
 from services import Deployment, free_port, headers_only, problem
 
@@ -70,3 +73,14 @@ def test_only_nginx_says_what_the_prefix_is(proxy, seen):
     assert seen == [("/classify?purifier=none", "/ml"), ("/classify", None), ("/mlx/classify", None)]
     assert http.get("/ml").headers["location"] == "/ml/"
     assert http.get("/ml/metrics").status_code == 403
+
+
+def test_a_real_gateways_early_refusal_reaches_a_caller_who_goes_on_sending(tmp_path, profile):
+    with Deployment(tmp_path) as deployment:
+        gateway = in_process(deployment, Settings(home=tmp_path, api_keys=["key"]), profile, None).client.base_url
+        port = free_port()
+        start_nginx(deployment, port, [gateway.port] * 2)
+        for size in [1, 2**20, 2**24] * 3:
+            problem(
+                httpx.post(f"http://127.0.0.1:{port}/classify", content=bytes(size), timeout=60), 401, "unauthorized"
+            )

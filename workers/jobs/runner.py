@@ -27,6 +27,7 @@ from pixrinse.workers.store.job import Job, deployment_check
 log = logging.getLogger(__name__)
 
 MANY_SHARDS = 500
+COUNTING_SHARE = 0.05  # The most of a worker's time that goes to counting a large job's shards.
 
 
 class Interrupted(Exception):
@@ -47,7 +48,7 @@ class Runner:
         self._harness = lru_cache(maxsize=4)(self._join)
         # The last shard's outcome until it is stored, so that waiting for the store does not compute it again.
         self._unsaved: dict[tuple[str, int], tuple[ShardResult, Pixels]] = {}
-        self._next_count: dict[str, float] = {}
+        self._next_count = 0.0
 
     def run(self, job: Job, shard: int, secret: str) -> None:
         """Runs one shard. It is safe to repeat. A failure that is the job's own ends the job, with its reason."""
@@ -87,10 +88,11 @@ class Runner:
     def _count(self, job: Job) -> None:
         """Updates the job's progress. Counting lists every shard, so a large job does it less often."""
         started = time.monotonic()
-        if started >= self._next_count.get(job.id, 0):
+        if job.plan.shards <= MANY_SHARDS:
             job.save_progress()
-            seconds = time.monotonic() - started
-            self._next_count = {job.id: started + 20 * seconds} if job.plan.shards > MANY_SHARDS else {}
+        elif started >= self._next_count:
+            job.save_progress()
+            self._next_count = started + (time.monotonic() - started) / COUNTING_SHARE
 
     @contextmanager
     def _watching_gpu(self) -> Iterator[None]:

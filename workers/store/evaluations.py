@@ -69,13 +69,16 @@ class Evaluations:
         pending, folder = f"pending/{evaluation_id}", f"evaluations/{evaluation_id}"
         with self._store.all_or_none(pending, folder):
             self._store.write(f"{folder}/{RECORD}", record.model_dump_json().encode())
-            self._store.write(pending, b"")
-        if self._bell:
-            self._bell.ring()
-        return self.get(evaluation_id)
+            job = self.get(evaluation_id)
+            job.enqueue()
+        return job
 
     def get(self, evaluation_id: str) -> Job:
-        return Job(self._store, evaluation_id, self._fingerprint)
+        return Job(self._store, evaluation_id, self._fingerprint, self._ring)
+
+    def _ring(self) -> None:
+        if self._bell:
+            self._bell.ring()
 
     def all(self) -> list[Job]:
         jobs = []

@@ -54,10 +54,11 @@ def deployment_check(evaluation_id: str, profile: Profile, secret: str) -> str:
 
 
 class Job(JobFolder):
-    def __init__(self, store: Store, evaluation_id: str, fingerprint: str | None = None) -> None:
-        """`fingerprint` is that of the reader's profile."""
+    def __init__(self, store: Store, evaluation_id: str, fingerprint: str | None, ring: Callable[[], None]) -> None:
+        """`fingerprint` is that of the reader's profile. `ring` wakes the job workers."""
         super().__init__(store, evaluation_id)
         self._fingerprint = fingerprint
+        self._ring = ring
         self._marker = f"pending/{evaluation_id}"
         self._record: Record | None = None
         if is_id(evaluation_id):
@@ -120,7 +121,12 @@ class Job(JobFolder):
         for name in ("attempts", "error", "cancelled"):
             self.remove(name)
         if self.active:
-            self._store.write(self._marker, b"")
+            self.enqueue()
+
+    def enqueue(self) -> None:
+        """Writes the marker by which workers find the job."""
+        self._store.write(self._marker, b"")
+        self._ring()
 
     def delete(self) -> None:
         if self.active:
@@ -176,10 +182,7 @@ class Job(JobFolder):
     def check_attacked(self) -> None:
         """Raises `Damaged` unless every attacked image can be read."""
         for shard in range(self.plan.shards):
-            if self.plan.step(shard).attack:
-                self.attacked(shard)
-        for name in self.names("checksums/uploads"):
-            self.read(f"uploads/{name}")
+            self._check_images(shard)
 
     def discard_damaged_shards(self, tick: Callable[[], None]) -> list[int]:
         """Removes the shards whose files are damaged, so that they run again. `tick` is called for each shard."""
@@ -188,12 +191,19 @@ class Job(JobFolder):
             tick()
             try:
                 self.result(shard)
-                if self.plan.step(shard).attack:
-                    self.attacked(shard)
+                self._check_images(shard)
             except Damaged:
                 self.remove(f"shards/{shard}")
                 damaged.append(shard)
         return damaged
+
+    def _check_images(self, shard: int) -> None:
+        attack = self.plan.step(shard).attack
+        if attack:
+            self.attacked(shard)
+        if attack and attack.full_size:
+            for image in self.plan.images(shard):
+                self.read(self.plan.upload_name(shard % len(self.plan.steps), image))
 
     def report(self) -> Report:
         return self.read_json("report.json", Report)
@@ -263,7 +273,7 @@ class Job(JobFolder):
         return self.read("error").replace(b"\0", b"").decode(errors="replace") or LOST_REASON
 
     def _restore_marker(self) -> None:
-        """Workers find a job by its marker, so one that lost it would wait for ever."""
+        """A job that has lost its marker would otherwise wait for ever."""
         with suppress(StoreFull, StoreUnavailable):
             if not self._store.exists(self._marker):
-                self._store.write(self._marker, b"")
+                self.enqueue()
