@@ -88,15 +88,15 @@ def test_a_key_may_not_be_the_admin_token(tmp_path):
             Access("same", *keys)
 
 
-@pytest.mark.parametrize(
-    "line", ["shop:k/y==", "shop = k/y==", "shop\tk/y==", 'shop: "k/y=="', " shop,k/y==  # Until May"]
-)
+@pytest.mark.parametrize("line", ["shop:k/y==", "shop = k/y==", 'shop: "k/y=="', " shop:k/y==  # Until May"])
 def test_a_keys_file_is_read_as_people_type_it(tmp_path, line):
     (tmp_path / "keys").write_text(f"# Keys\r\n\r\n{line}\r\n", "utf-8-sig")
     assert read_keys(tmp_path / "keys") == [("shop", "k/y==")]
 
 
-@pytest.mark.parametrize("line", ["hush", "hush==", "hush=", "my shop: hush", "admin:hush", "other:key", "hush:"])
+@pytest.mark.parametrize(
+    "line", ["hush", "hush==", "hush=", "my shop: hush", "admin:hush", "other:key", "hush:", "name,hush", "The hush"]
+)
 def test_a_bad_line_is_named_and_not_quoted(tmp_path, line):
     (tmp_path / "keys").write_text(f"shop:key\n{line}")
     with pytest.raises(SetupError, match="line 2") as raised:

@@ -29,5 +29,5 @@ def token_for(url: str, settings: Settings) -> str | None:
 
 
 def printable(text: str) -> str:
-    """A file's name could otherwise move the cursor, or forge a line."""
+    """Escapes control characters. A file's name could otherwise move the cursor, or forge a line."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in text)

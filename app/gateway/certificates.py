@@ -1,4 +1,4 @@
-"""Certificates, cast as many small tasks so that other calls get their turn between them."""
+"""Runs each certificate as many small tasks, so that other calls get their turn between them."""
 
 import asyncio
 from collections import defaultdict
@@ -56,20 +56,21 @@ class Certifier:
         )
 
     async def _votes(self, call: Call, count: int) -> NDArray[np.int64]:
-        """If one task fails, or the caller goes, the others are withdrawn and no more are sent."""
+        """The class of each of `count` draws. If one task fails, or the caller goes, the others are withdrawn."""
         votes, sent, counted_ms = np.empty(count, np.int64), 0, 0.0
 
         async def lane() -> None:
             nonlocal sent, counted_ms
             while sent < count:
                 async with self._turn(call):
-                    if draws := min(self._draws[call.purifier], count - sent):
-                        start, sent = sent, sent + draws
-                        votes[start : start + draws] = await call.run(
-                            "vote", sample=voting_sample(call.sample.pixels, draws)
-                        )
-                        self._resize(call.purifier, draws, call.inference_ms - counted_ms)
-                        counted_ms = call.inference_ms
+                    draws = min(self._draws[call.purifier], count - sent)
+                    if not draws:  # The other lanes took the rest meanwhile.
+                        return
+                    start, sent = sent, sent + draws
+                    sample = voting_sample(call.sample.pixels, draws)
+                    votes[start : start + draws] = await call.run("vote", sample=sample)
+                    self._resize(call.purifier, draws, call.inference_ms - counted_ms)
+                    counted_ms = call.inference_ms
 
         try:
             async with asyncio.TaskGroup() as group:
@@ -96,6 +97,6 @@ class Certifier:
             yield
 
     def _resize(self, purifier: str, draws: int, ms: float) -> None:
-        """It grows by steps, in case a slower worker takes the next task."""
+        """Sizes the next task to take TASK_MS. It grows by steps, in case a slower worker takes the next task."""
         if draws >= self._draws[purifier] or ms > TASK_MS:  # A short, quick task says little about a full one.
             self._draws[purifier] = max(1, min(round(draws * TASK_MS / max(ms, 0.01)), 2 * draws, MAX_DRAWS))

@@ -84,7 +84,13 @@ def guarded_protocol(limit: int) -> type[asyncio.Protocol]:
 
         def _idle_for(self, seconds: float) -> None:
             self._not_idle()
-            idle[self] = self.loop.call_later(seconds, self._drop)
+            idle[self] = self.loop.call_later(seconds, self._expire, self.transport.get_write_buffer_size())
+
+        def _expire(self, unsent_before: int) -> None:
+            if 0 < self.transport.get_write_buffer_size() < unsent_before:  # A slow caller is still reading.
+                self._idle_for(KEEP_ALIVE_S)
+            else:
+                self._drop()
 
         def _not_idle(self) -> None:
             if timer := idle.pop(self, None):

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from pixrinse.models.errors import SetupError
 
-LINE = re.compile(r"""(?P<name>\w[\w.@-]{0,63})(\s*[:=,]\s*|\s+)(["']?)(?P<key>[^\s=:,"'#][^\s,"']*)\3(\s+#.*)?""")
+LINE = re.compile(r"""(?P<name>\w[\w.@-]{0,63})\s*[:=]\s*(["']?)(?P<key>[^\s=:,"'#][^\s,"']*)\2(\s+#.*)?""")
 RESERVED_NAMES = ("admin", "anonymous")
 
 

@@ -80,7 +80,8 @@ class Metrics(Collector):
         self._decode.observe(seconds)
 
     def ran(self, reply: Reply, seconds: float) -> None:
-        self._inference.observe(inference := reply.inference_ms / 1000)
+        inference = reply.inference_ms / 1000
+        self._inference.observe(inference)
         self._queue.observe(max(0, seconds - inference))
         self._batch_size.observe(reply.batch_size)
 

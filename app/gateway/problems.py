@@ -94,7 +94,10 @@ def _named(error: Exception) -> PixrinseError:
         case PixrinseError():
             return error
         case RequestValidationError():
-            faults = (f"{'.'.join(map(str, e['loc'][1:] or e['loc']))}: {e['msg']}" for e in error.errors())
+            faults = []
+            for fault in error.errors():
+                place = fault["loc"][1:] or fault["loc"]  # The first item is "query" or "body".
+                faults.append(f"{'.'.join(map(str, place))}: {fault['msg']}")
             return CallerError("invalid_request", "; ".join(faults).encode(errors="replace").decode())
         case HTTPException(__cause__=PixrinseError() as cause):  # FastAPI wraps what is raised while it reads a body.
             return cause

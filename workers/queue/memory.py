@@ -32,7 +32,10 @@ class MemoryQueue(Dispatcher, Inbox):
 
     async def count(self, name: str, window_s: int) -> tuple[int, float]:
         now = time.monotonic()
-        while self._counters and self._counters[oldest := next(iter(self._counters))][1] <= now:
+        while self._counters:
+            oldest = next(iter(self._counters))
+            if self._counters[oldest][1] > now:
+                break
             del self._counters[oldest]
         count, end = self._counters.get(name, (0, now + window_s))
         if end <= now:  # It has lapsed behind a counter with a longer window.

@@ -42,4 +42,6 @@ def configure_logging(log_format: str = "text", log_requests: bool | None = None
     warnings.filterwarnings("ignore", module=r"PIL\.")  # They quote the damage in callers' files.
     for name in ("pixrinse", "__main__"):
         logging.getLogger(name).setLevel(logging.INFO)
-    requests.setLevel(logging.INFO if (as_json if log_requests is None else log_requests) else logging.WARNING)
+    if log_requests is None:
+        log_requests = as_json
+    requests.setLevel(logging.INFO if log_requests else logging.WARNING)

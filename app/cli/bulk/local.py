@@ -1,4 +1,4 @@
-"""The service's own service and worker, in this process and with no HTTP, so that the answers are the service's."""
+"""Runs the gateway's code and a worker in this process, with no HTTP, so that commands answer as the service does."""
 
 import asyncio
 import logging
@@ -20,7 +20,7 @@ UNHURRIED = {"timeout_s": 86_400, "queue_size": 100_000}  # Limits that protect 
 
 @asynccontextmanager
 async def local_service(settings: Settings, options: Options) -> AsyncIterator[tuple[Service, int]]:
-    """Also gives how many images it takes to keep the engine busy."""
+    """Gives the service, and how many images it takes to keep the engine busy."""
     profile = settings.load_profile()
     enabled = [options.purifier or profile.manifest.default_purifier]
     settings = settings.model_copy(update=UNHURRIED | {"allowed_purifiers": enabled})

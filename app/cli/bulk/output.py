@@ -32,17 +32,22 @@ class Printer:
 
     def print(self, file: File, outcome: Record | PixrinseError) -> None:
         record: Record = {"file": file.name}
-        failure = outcome.message if isinstance(outcome, PixrinseError) else None
-        record |= (
-            {"error": {"code": outcome.code, "detail": failure}} if isinstance(outcome, PixrinseError) else outcome
-        )
+        failure = None
+        if isinstance(outcome, PixrinseError):
+            failure = outcome.message
+            record["error"] = {"code": outcome.code, "detail": failure}
+        else:
+            record |= outcome
         if self.style == "json":
             line = json.dumps(record).encode() + b"\n"
         elif self.style == "csv":
-            cells = map(record.get, self.columns)
-            line = csv_line([*(_shown(cell) if isinstance(cell, list) else cell for cell in cells), failure])
+            values = [record.get(name) for name in self.columns]
+            cells = [_shown(value) if isinstance(value, list) else value for value in values]
+            line = csv_line([*cells, failure])
+        elif failure:
+            line = self._aligned({"file": file.name, self.columns[1]: f"Error: {failure}"})
         else:
-            line = self._aligned({"file": file.name, self.columns[1]: f"Error: {failure}"} if failure else record)
+            line = self._aligned(record)
         sys.stdout.buffer.write(self._header + line)
         sys.stdout.buffer.flush()
         self._header = b""
@@ -59,4 +64,6 @@ class Printer:
 def _shown(value: Any) -> str:
     if isinstance(value, list):
         return ", ".join(f"{printable(entry['label'])} {entry['confidence']:.3f}" for entry in value)
-    return "-" if value is None else f"{value:.3f}" if isinstance(value, float) else printable(str(value))
+    if isinstance(value, float):
+        return f"{value:.3f}"
+    return "-" if value is None else printable(str(value))

@@ -82,7 +82,10 @@ def _files(tensor: Input, binary: memoryview, count: int) -> list[bytes]:
             raise ValueError("in JSON, each file is a base64 string")
         return [from_base64(text) for text in texts]
     files: list[bytes] = []
-    while len(binary) >= 4 and len(files) < count and (end := 4 + int.from_bytes(binary[:4], "little")) <= len(binary):
+    while len(binary) >= 4 and len(files) < count:
+        end = 4 + int.from_bytes(binary[:4], "little")
+        if end > len(binary):
+            break
         files.append(bytes(binary[4:end]))
         binary = binary[end:]
     if binary or len(files) != count:
@@ -130,4 +133,5 @@ def write_answer(head: dict[str, str], outputs: list[tuple[str, str, list[Any], 
 
 
 def _prefixed(text: str) -> bytes:
-    return len(data := text.encode()).to_bytes(4, "little") + data
+    data = text.encode()
+    return len(data).to_bytes(4, "little") + data

@@ -25,7 +25,7 @@ USUAL_FIELD = "file"
 OPTIONS = {*Options.model_fields, *CertifyOptions.model_fields}
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Upload:
     """One file of a request."""
 
