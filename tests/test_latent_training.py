@@ -22,8 +22,9 @@ from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.sd import StableDiffusion
 from pixrinse.models.tensors import to_images
 from pixrinse.models.training.checkpoints import Checkpoint
-from pixrinse.models.training.latent import LatentRecipe, LatentTrainer, train_latent
-from pixrinse.models.training.trainer import Run
+from pixrinse.models.training.latent import LatentRecipe, LatentTrainer
+from pixrinse.models.training.purifier import train_purifier
+from pixrinse.models.training.session import Run, Session
 
 from pictures import save
 from services import ADMIN, Deployment, problem
@@ -90,13 +91,14 @@ def test_the_given_share_is_attacked_within_epsilon(base, share):
 
 def test_an_interrupted_run_resumes_to_the_same_model(base, tmp_path, monkeypatch):
     def run(name):
-        train_latent(base, base.folder / "bars.npz", tmp_path / name, RECIPE, Run(rounds=2, round_size=4, passes=1))
+        trainer = LatentTrainer(base, RECIPE, Run(rounds=2, round_size=4, passes=1))
+        train_purifier(base, trainer, Session(base.folder / "bars.npz", tmp_path / name, epsilon=None))
         folder = tmp_path / name / "sd"
         weights = [load_file(folder / part / WEIGHTS) for part in ("vae", "unet")]
         return weights, json.loads((folder / "vae/config.json").read_text())["scaling_factor"]
 
-    def save_then_die(self, rounds_done, save=Checkpoint.save):
-        save(self, rounds_done)
+    def save_then_die(self, progress, save=Checkpoint.save):
+        save(self, progress)
         raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):

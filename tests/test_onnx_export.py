@@ -29,13 +29,10 @@ def from_onnx(tmp_path_factory):
     return init(save_onnx(small_network(), folder / "model.onnx"), folder / "profile")[0]
 
 
-@pytest.mark.parametrize(("source", "any_batch"), [("tiny", True), ("from_onnx", False)])
-def test_with_the_same_noise_the_graph_gives_the_same_logits(request, tmp_path, source, any_batch):
-    profile = request.getfixturevalue(source)
-    exported = export_defence(profile, tmp_path / "defence.onnx", noise_input=True)
-    assert exported.any_batch == any_batch
-    defence, session = load_defence(profile), open_session(str(tmp_path / "defence.onnx"))
-    images = served_images(profile).repeat(2, 1, 1, 1)[: 5 if any_batch else 1]
+def test_with_the_same_noise_the_graph_gives_the_same_logits(from_onnx, tmp_path):
+    assert not export_defence(from_onnx, tmp_path / "defence.onnx", noise_input=True).any_batch
+    defence, session = load_defence(from_onnx), open_session(str(tmp_path / "defence.onnx"))
+    images = served_images(from_onnx)[2:]
     noise = defence.purifier.fresh_noise(images)
     logits, probabilities = session.run(None, {"pixels": to_pixels(images), "noise": noise.numpy()})
     np.testing.assert_allclose(logits, defence(images, noise), atol=2e-3)

@@ -1,6 +1,7 @@
 """Profiles with a user's own classifier, and the command that trains one."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 
@@ -11,7 +12,9 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from safetensors.torch import save_file
+from typer.testing import CliRunner
 
+from pixrinse.app.cli.main import cli
 from pixrinse.models.datasets.classes import Classes
 from pixrinse.models.datasets.labelled import read_labelled
 from pixrinse.models.defence import load_defence
@@ -27,6 +30,7 @@ from pixrinse.models.profile import Manifest, Profile
 from pixrinse.models.training.checkpoints import Checkpoint
 from pixrinse.models.training.classifier import Job, train_classifier
 from pixrinse.models.training.loop import Schedule
+from pixrinse.models.training.session import Session
 
 from pictures import save
 
@@ -72,7 +76,9 @@ def folders(tmp_path_factory):
 @pytest.fixture(scope="module")
 def trained(folders, profile, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
-    train_classifier(profile, folders, out, replace(JOB, surrogate="test_efficientnet"), SCHEDULE)
+    train_classifier(
+        profile, Session(folders, out, epsilon=None), replace(JOB, surrogate="test_efficientnet"), SCHEDULE
+    )
     return Profile(out)
 
 
@@ -195,7 +201,9 @@ def test_classes_may_be_renamed_but_not_moved(trained, tmp_path):
 
 
 def test_training_on_purified_images_keeps_the_baseline(trained, folders, tmp_path):
-    train_classifier(trained, folders, tmp_path, Job(purifier="wiener"), replace(SCHEDULE, epochs=2))
+    train_classifier(
+        trained, Session(folders, tmp_path, epsilon=None), Job(purifier="wiener"), replace(SCHEDULE, epochs=2)
+    )
     adapted = Profile(tmp_path)
     assert (adapted.manifest.default_purifier, adapted.classifier_id) == ("wiener", trained.classifier_id)
     assert predictions(load_defence(adapted)) == [0, 1, 2]
@@ -203,21 +211,41 @@ def test_training_on_purified_images_keeps_the_baseline(trained, folders, tmp_pa
 
 
 def test_a_resumed_run_equals_an_unbroken_one(trained, folders, profile, tmp_path, monkeypatch):
-    def save_and_stop(self, epochs, save=Checkpoint.save):
-        save(self, epochs)
-        if epochs == 3:
+    def save_and_stop(self, progress, save=Checkpoint.save):
+        save(self, progress)
+        if progress.rounds_done == 3:
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(Checkpoint, "save", save_and_stop)
-        patch.setattr("pixrinse.models.training.checkpoints.SAVE_EVERY_S", -1)
-        train_classifier(profile, folders, tmp_path, JOB, SCHEDULE)
+        patch.setattr("pixrinse.models.training.loop.SAVE_EVERY_S", -1)
+        train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     with pytest.raises(CallerError, match="epochs was 8"):
-        train_classifier(profile, folders, tmp_path, JOB, replace(SCHEDULE, epochs=9))
-    train_classifier(profile, folders, tmp_path, JOB, SCHEDULE)
+        train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, replace(SCHEDULE, epochs=9))
+    train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     torch.testing.assert_close(
         *(load_classifier(p).state_dict() for p in (Profile(tmp_path), trained)), atol=1e-4, rtol=0
     )
     identity = Profile(tmp_path).classifier_id
-    train_classifier(profile, folders, tmp_path, JOB, SCHEDULE)
+    train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     assert Profile(tmp_path).classifier_id == identity
+
+
+def test_the_command_keeps_to_its_split_and_its_time_and_ends_with_a_table(trained, folders, tmp_path):
+    shutil.copytree(folders, tmp_path / "data/train")
+    shutil.copytree(folders / "red", tmp_path / "data/val/other")
+    options = "--model test_resnet --no-pretrained --purifier wiener --holdout 0.25 --split train --minutes 0.02"
+    command = [
+        "train",
+        "classifier",
+        "--data",
+        str(tmp_path / "data"),
+        "--out",
+        str(tmp_path / "out"),
+        *options.split(),
+    ]
+    result = CliRunner().invoke(cli, command, env={"PIXRINSE_PROFILE": str(trained.folder)})
+    assert Profile(tmp_path / "out").labels == trained.labels, result.exception
+    rows = re.findall(r"^(Before|After) \((.*)\) +[\d.]+% +[\d.]+%$", result.stdout, re.MULTILINE)
+    assert [what for _, what in rows] == ["a new last layer", "undefended", "wiener", "wiener"]
+    assert "On 6 held-out images" in result.stdout

@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor
@@ -16,7 +17,10 @@ FORMAT_VERSION = "1"
 
 
 def save_weights(path: Path, tensors: Mapping[str, Tensor], notes: Mapping[str, Any]) -> None:
-    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    # Each is copied, as safetensors refuses tensors that share memory.
+    plain = {
+        name: tensor.detach().cpu().clone(memory_format=torch.contiguous_format) for name, tensor in tensors.items()
+    }
     with replacing(path) as draft:
         draft.write_bytes(save(plain, {"format_version": FORMAT_VERSION, "notes": json.dumps(notes)}))
 

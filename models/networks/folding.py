@@ -12,14 +12,14 @@ Fold = Callable[[Any, Any], nn.Module | None]  # A convolution and its norm to o
 
 def fold_batch_norms(network: nn.Module, fold: Fold = fuse_conv_bn_eval) -> None:
     """Changes `network` in place. By default it must be in evaluation mode, and the norms are gone for good."""
-    for convolution, norm in foldable(network):
+    for convolution, norm in _foldable(network):
         folded = fold(network.get_submodule(convolution), network.get_submodule(norm))
         if folded is not None:
             network.set_submodule(convolution, folded)
             network.set_submodule(norm, nn.Identity())
 
 
-def foldable(network: nn.Module) -> list[tuple[str, str]]:
+def _foldable(network: nn.Module) -> list[tuple[str, str]]:
     """The name of each convolution that only a batch norm reads, with the name of that norm."""
     modules: dict[Any, Any] = dict(network.named_modules())
     if nn.BatchNorm2d not in map(type, modules.values()):

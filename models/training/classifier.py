@@ -1,8 +1,8 @@
 """Trains a classifier on a user's own classes, and writes a profile that serves it."""
 
-from collections.abc import Callable
+import copy
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
 from pixrinse.models.loading.architectures import create_network
 from pixrinse.models.loading.classifiers import load_classifier
+from pixrinse.models.loading.kinds.timm import preprocessing_of
 from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Manifest, Profile, PurifierSpec
@@ -22,7 +23,9 @@ from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.tensors import best_device, to_images
 from pixrinse.models.training.checkpoints import checkpoint_in
 from pixrinse.models.training.loop import Schedule
-from pixrinse.models.training.output import carry_purifier, write_profile
+from pixrinse.models.training.output import carried, copy_file, write_profile
+from pixrinse.models.training.scores import BATCH, MAX_IMAGES, TIME_SHARE, Attacked, Scores
+from pixrinse.models.training.session import Session
 from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier
 
 MODEL = "resnet50.a1_in1k"
@@ -43,98 +46,142 @@ class Job:
 
 
 def purified_by(purifier: Purifier) -> Prepare:
-    """Each image gets a fresh draw of noise."""
+    """Each batch gets one of the purifier's looks, and each image a fresh draw of noise."""
 
     @torch.no_grad()
     def prepare(images: Tensor, labels: Tensor) -> Tensor:
-        purified: Tensor = purifier(images, purifier.fresh_noise(images))
+        looks = purifier.looks()
+        look = looks[int(torch.randint(len(looks), ()))] if len(looks) > 1 else purifier
+        purified: Tensor = look(images, look.fresh_noise(images))
         return purified
 
     return prepare
 
 
 def train_classifier(
-    base: Profile, source: Path, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None] = print
-) -> None:
+    base: Profile, session: Session, job: Job, schedule: Schedule, say: Callable[[str], None] = print
+) -> Scores | None:
     """Calling it again with the same arguments resumes.
 
     With a purifier, a second copy of the classifier is trained on purified images, and the first stays as the
     undefended baseline. If `base` has its own classifier, and no other model is asked for, that is the first.
     """
-    checkpoint_in(out, CHECKPOINTS)
-    if job.purifier and job.purifier not in (offered := base.manifest.purifiers.keys() - {"none"}):
+    checkpoint_in(session.out, CHECKPOINTS)
+    offered, size = base.manifest.purifiers.keys() - {"none"}, base.manifest.input.size
+    if job.purifier and job.purifier not in offered:
         raise CallerError("unknown_purifier", f"The profile's purifiers are {', '.join(sorted(offered))}.")
-    if job.purifier and job.size not in (None, size := base.manifest.input.size):
+    if job.purifier and job.size not in (None, size):
         raise CallerError("invalid_request", f"The profile's purifiers take {size} pixels. Leave out --size.")
     if job.purifier and base.manifest.classifier_weights and not job.model:
         if job.surrogate or job.enlarge or not job.pretrained:
             raise CallerError("invalid_request", "To train a new classifier in place of the profile's, give --model.")
-        stock = base
-        training = ClassifierTraining(read_labelled(source, base.manifest.input, base.names), out, job, schedule, say)
+        data = read_labelled(session.data, base.manifest.input, base.names, session.labels)
+        training, stock = ClassifierTraining(data, session, job, schedule, new_stock=False), base
+        say(training.summary())
     else:
-        training, stock = _train_stock(base, source, out, job, schedule, say)
+        training, stock = _train_stock(base, session, job, schedule, say)
     if job.purifier:
         _train_behind(base, stock, job.purifier, training)
+    return training.scores
 
 
 class ClassifierTraining:
-    """One data set and schedule, for each network that a job trains."""
+    """One data set and schedule, for each network that a job trains. They share its time equally."""
 
-    def __init__(self, data: Labelled, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None]) -> None:
-        self.data, self.out, self.job, self.schedule, self.say = data, out, job, schedule, say
+    def __init__(self, data: Labelled, session: Session, job: Job, schedule: Schedule, new_stock: bool) -> None:
+        """With `new_stock`, the job trains the undefended classifier too."""
+        self.data, self.session, self.job, self.schedule = data, session, job, schedule
         self.device = best_device()
         self.kept, self.held = map(torch.from_numpy, data.split(job.holdout, job.seed))
-        say(f"{len(data.names)} classes: {len(self.kept)} images to train on, {len(self.held)} held out.")
+        self.scores: Scores | None = None
+        self._networks_left = new_stock + bool(job.surrogate) + bool(job.purifier)
+        scored = self.held if len(self.held) else self.kept
+        self._scored = scored[torch.randperm(len(scored), generator=torch.Generator().manual_seed(0))][:MAX_IMAGES]
+        self._attacks_left = 2 * new_stock + bool(job.purifier)  # The stock classifier is attacked before and after.
+        self._attack_seconds = TIME_SHARE * session.budget.seconds / self._attacks_left
+
+    def summary(self) -> str:
+        return f"{len(self.data.names)} classes: {len(self.kept)} images to train on, {len(self.held)} held out."
 
     def train(self, stem: str, classifier: Classifier, purifier: Purifier, notes: dict[str, Any]) -> str:
         """Gives the name of the file that holds the weights."""
-        file = f"{stem}.safetensors"
-        defence = Defence(purifier, classifier).to(self.device)
+        file, out, budget = f"{stem}.safetensors", self.session.out, self.session.budget
         examples = Examples(len(self.kept), lambda batch: self._draw(self.kept[batch.cpu()]), self.job.mirror)
-        run = asdict(self.job) | {"data": self.data.digest} | notes
+        run = asdict(self.job) | {"data": self.data.digest, "minutes": budget.minutes} | notes
+        reserved = self._attacks_left * self._attack_seconds if budget.minutes and self.session.epsilon else 0
+        seconds = (budget.left() - reserved) / self._networks_left
+        self._networks_left -= 1
+        prepare = purified_by(purifier.to(self.device))
         torch.manual_seed(self.job.seed)
-        fit_classifier(classifier, examples, self.schedule, self.out / CHECKPOINTS / file, purified_by(purifier), run)
-        if not (self.out / file).exists():  # Written again, its bytes and so its identity could differ.
-            save_weights(self.out / file, classifier.network.state_dict(), notes)
-        if count := len(self.held):
-            batches = map(self._draw, self.held.split(self.schedule.batch))
-            correct = sum(int((defence(images).argmax(1) == labels).sum()) for images, labels in batches)
-            self.say(f"{stem}: {correct} of {count} clean held-out images are right ({correct / count:.1%}).")
+        fit_classifier(
+            classifier.to(self.device), examples, self.schedule, out / CHECKPOINTS / file, prepare, run, seconds
+        )
+        if not (out / file).exists():  # Written again, its bytes and so its identity could differ.
+            save_weights(out / file, classifier.network.state_dict(), notes)
         return file
 
+    def score(self, attacked: Classifier, models: dict[str, torch.nn.Module]) -> None:
+        """Adds a row to the table for each of the `models`, under an attack on the classifier `attacked`."""
+        if not self.session.epsilon:
+            return
+        # The first scoring settles how many images there is time for.
+        seconds = self.session.budget.seconds if self.scores else self._attack_seconds
+        images = Attacked.attacking(attacked.to(self.device), self._batches(), self.session.epsilon, seconds)
+        self._scored = self._scored[: len(images.labels)]
+        self._attacks_left -= 1
+        self.scores = self.scores or Scores(len(self._scored), self.session.epsilon, held_out=bool(len(self.held)))
+        self.scores.rows |= {title: images.accuracy(model.to(self.device)) for title, model in models.items()}
+
+    def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for rows in self._scored.split(BATCH):
+            yield self._rows(self.data.pixels, rows), self._rows(self.data.labels, rows)
+
     def _draw(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        pixels, labels = (
-            torch.from_numpy(array)[rows].to(self.device) for array in (self.data.pixels, self.data.labels)
-        )
-        return to_images(pixels), labels
+        return to_images(self._rows(self.data.pixels, rows)), self._rows(self.data.labels, rows)
+
+    def _rows(self, array: Any, rows: Tensor) -> Tensor:
+        return torch.from_numpy(array)[rows].to(self.device)
 
 
 def _train_stock(
-    base: Profile, source: Path, out: Path, job: Job, schedule: Schedule, say: Callable[[str], None]
+    base: Profile, session: Session, job: Job, schedule: Schedule, say: Callable[[str], None]
 ) -> tuple[ClassifierTraining, Profile]:
-    model = job.model or MODEL
+    model, out = job.model or MODEL, session.out
     if job.surrogate == model:
         raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
     # Building each network first means that a wrong name costs no wait.
-    config, *_ = (create_network(n, pretrained=job.pretrained).pretrained_cfg for n in (model, job.surrogate) if n)
+    config = create_network(model, pretrained=job.pretrained).pretrained_cfg
+    if job.surrogate:
+        create_network(job.surrogate, pretrained=job.pretrained)
     geometry = base.manifest.input if job.purifier else _geometry(config, job.size)
-    data = read_labelled(source, geometry)
-    training, labels = ClassifierTraining(data, out, job, schedule, say), [name for name, *_ in data.names]
+    data = read_labelled(session.data, geometry, options=session.labels)
+    training = ClassifierTraining(data, session, job, schedule, new_stock=True)
+    say(training.summary())
+    labels = [name for name, *_ in data.names]
     inner = job.enlarge or (geometry.size if config.get("fixed_input_size") else None)
 
-    def train(stem: str, name: str) -> str:
+    def untrained(name: str) -> Classifier:
         torch.manual_seed(job.seed)
         classifier = Classifier(create_network(name, len(labels), inner, job.pretrained), inner)
         classifier.check_size(geometry.size)
+        return classifier
+
+    def train(stem: str, name: str, classifier: Classifier) -> str:
         notes = {"classifier": name, "size": inner or geometry.size, "labels": labels}
         return training.train(stem, classifier, Purifier(geometry.size), notes)
 
+    classifier = untrained(model)
+    training.score(classifier, {"Before (a new last layer)": classifier})
+    weights = train("classifier", model, classifier)
+    training.score(classifier, {"After (undefended)": classifier})
     manifest = Manifest(
         format_version=2,
         classifier=model,
-        classifier_weights=train("classifier", model),
+        classifier_weights=weights,
         classifier_size=inner,
-        surrogates={job.surrogate: train("surrogate-0", job.surrogate)} if job.surrogate else {},
+        surrogates={job.surrogate: train("surrogate-0", job.surrogate, untrained(job.surrogate))}
+        if job.surrogate
+        else {},
         labels="labels.txt",
         input=geometry,
         purifiers=_weightless(base),
@@ -142,15 +189,22 @@ def _train_stock(
     )
     (out / manifest.labels).write_text("".join(f"{label}\n" for label in labels), "utf-8")
     manifest.save(out)
-    return training, Profile(out.resolve())
+    return training, Profile(out)
 
 
 def _train_behind(base: Profile, stock: Profile, name: str, training: ClassifierTraining) -> None:
+    out, purifier, start = training.session.out, load_purifier(base, name), load_classifier(stock)
     notes = {"classifier": stock.classifier_id, "purifier_profile": base.fingerprint}
-    adapted = training.train("purified-classifier", load_classifier(stock), load_purifier(base, name), notes)
-    spec = carry_purifier(base, name, training.out, {"weights": "purifier.safetensors"})
-    changes = {"classifier_weights": adapted, "detection_threshold": None}  # A threshold suits only its classifier.
-    write_profile(stock, training.out, {name: spec.model_copy(update=changes)})
+    classifier = copy.deepcopy(start)
+    files = {"classifier_weights": training.train("purified-classifier", classifier, purifier, notes)}
+    training.score(
+        start, {f"Before ({name})": Defence(purifier, start), f"After ({name})": Defence(purifier, classifier)}
+    )
+    if weights := base.files(name).get("weights"):
+        files["weights"] = "purifier.safetensors"
+        copy_file(weights, out / files["weights"])
+    spec = carried(base, name, files).model_copy(update={"detection_threshold": None})  # It suits only its classifier.
+    write_profile(stock, out, {name: spec})
 
 
 def _weightless(base: Profile) -> dict[str, PurifierSpec]:
@@ -158,10 +212,4 @@ def _weightless(base: Profile) -> dict[str, PurifierSpec]:
 
 
 def _geometry(config: dict[str, Any], size: int | None) -> Geometry:
-    if size:
-        return Geometry(size=size, resize=size)
-    size = config["input_size"][-1]
-    interpolation = "bilinear" if config["interpolation"] == "bilinear" else "bicubic"
-    return Geometry.model_validate(
-        {"size": size, "resize": max(size, int(size / config["crop_pct"])), "interpolation": interpolation}
-    )
+    return Geometry(size=size, resize=size) if size else preprocessing_of(config).geometry

@@ -1,20 +1,20 @@
-"""Trains a small latent diffusion model from nothing, and writes a profile that serves it through `sd`.
+"""Trains a small latent diffusion model from nothing, for the purifier `sd`.
 
 The autoencoder and the U-Net learn side by side. Each is given clean and attacked images, and asked for clean ones.
 """
 
 import math
 import shutil
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from itertools import cycle
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from pixrinse.models.assurance.thresholds import calibrate
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.errors import CallerError
@@ -24,12 +24,10 @@ from pixrinse.models.networks.scheduled import ScheduledUNet
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.purifiers.sd import DEFAULT_STRENGTH
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
-from pixrinse.models.training.checkpoints import Checkpoint, checkpoint_in
 from pixrinse.models.training.layout import GROUPS, new_pipeline
-from pixrinse.models.training.loop import mixed_precision, rate_share
-from pixrinse.models.training.output import write_profile
-from pixrinse.models.training.photos import Photos
-from pixrinse.models.training.trainer import WARM_UP_STEPS, Run
+from pixrinse.models.training.loop import Task, mixed_precision
+from pixrinse.models.training.session import Run
+from pixrinse.models.training.trainer import WARM_UP_STEPS
 
 FOLDER = "sd"
 RATE = 2e-3
@@ -45,30 +43,13 @@ class LatentRecipe:
     epsilon: float
 
 
-def train_latent(
-    base: Profile, data: Path, out: Path, recipe: LatentRecipe, run: Run, strength: float | None = None
-) -> None:
-    """Train in front of `base`'s classifier. Calling it again resumes, and `strength` alone may then differ."""
-    if recipe.width % GROUPS:
-        raise CallerError("invalid_request", f"A latent model's width must be a multiple of {GROUPS}.")
-    path = checkpoint_in(out)
-    photos = Photos(data, base.manifest.input.size, run.vary, run.seed)
-    held_out = photos.hold_out()
-    trainer = LatentTrainer(base, recipe, run)
-    notes = asdict(run) | asdict(recipe) | {"kind": "sd", "classifier": base.classifier_id, "files": len(photos.files)}
-    checkpoint = Checkpoint(path, notes, trainer.networks, trainer.optimizer)
-    numbers = range(checkpoint.resume(), run.rounds)
-    checkpoint.follow(numbers, run.round_steps, map(trainer.round, numbers, photos.rounds(numbers, run.round_size)))
-    trainer.save(out / FOLDER)
-    settings = {"checkpoint": FOLDER, "strength": strength or DEFAULT_STRENGTH, "steps": 1}
-    write_profile(base, out, {"sd": PurifierSpec(kind="sd", settings=settings)})
-    if held_out:
-        calibrate(Profile(out.resolve()), "sd", held_out)
-
-
 class LatentTrainer:
-    def __init__(self, base: Profile, recipe: LatentRecipe, run: Run) -> None:
-        self.recipe, self.run = recipe, run
+    def __init__(self, base: Profile, recipe: LatentRecipe, run: Run, strength: float | None = None) -> None:
+        """`strength` is the one to serve at. It does not change the training."""
+        if recipe.width % GROUPS:
+            raise CallerError("invalid_request", f"A latent model's width must be a multiple of {GROUPS}.")
+        self.recipe, self.run, self.strength = recipe, run, strength
+        self.notes = asdict(recipe) | {"kind": "sd"}
         self.device = best_device()
         if recipe.attacked:
             self.classifier = load_classifier(base).accelerate(self.device, gradient_dtype(self.device))
@@ -82,34 +63,45 @@ class LatentTrainer:
         self.networks = nn.ModuleList([self.autoencoder, self.scheduled])
         self.networks.register_buffer("spread", torch.ones(()))  # The latents' running standard deviation.
         self.networks.to(self.device, memory_format=torch.channels_last)  # type: ignore[call-overload]
-        self.optimizer = torch.optim.AdamW(self.networks.parameters(), betas=(0.9, 0.99), foreach=True)
+        group = {"params": list(self.networks.parameters()), "peak": RATE}
+        self.optimizer = torch.optim.AdamW([group], betas=(0.9, 0.99), foreach=True)
+
+    def task(self, pixels: Callable[[int], Tensor]) -> Task:
+        """`pixels` gives the crops of the round with that number."""
+        return Task(
+            self.networks,
+            self.optimizer,
+            clipped=[list(network.parameters()) for network in self.networks],
+            round=lambda number, time_share: self.round(number, pixels(number)),
+            rounds=self.run.rounds,
+            round_steps=self.run.round_steps,
+            warm_up_steps=min(WARM_UP_STEPS, self.run.steps / 10),
+        )
 
     def round(self, number: int, pixels: Tensor) -> Iterator[Tensor]:
-        """Yields each step's loss."""
+        """For each step, fills in the gradients and yields the loss."""
         self.run.seed_round(number)
         clean = to_images(pixels.to(self.device))
         attacked = self._attack(clean)
         batches = [batch for _ in range(self.run.passes) for batch in torch.randperm(len(clean)).split(self.run.batch)]
-        for step, batch in enumerate(batches, number * self.run.round_steps):
-            warm_up = min(WARM_UP_STEPS, self.run.steps / 10)
-            self.optimizer.param_groups[0]["lr"] = RATE * rate_share(step, self.run.steps, warm_up)
+        for batch in batches:
             # Half of the attacks keep their full size, and the rest shrink at random.
             share = (2 * torch.rand(len(batch), 1, 1, 1, device=self.device)).clamp(max=1)
             with mixed_precision(self.device):
                 loss = self._loss(clean[batch].lerp(attacked[batch], share), clean[batch])
-            self.optimizer.zero_grad()
             loss.backward()
-            for network in self.networks:
-                nn.utils.clip_grad_norm_(network.parameters(), 1.0, foreach=True)
-            self.optimizer.step()
             yield loss.detach()
 
-    def save(self, folder: Path) -> None:
+    def save(self, out: Path, notes: dict[str, Any]) -> dict[str, PurifierSpec]:
+        """Writes the model in diffusers' layout, and gives the entry that uses it."""
+        folder = out / FOLDER
         self.pipeline.vae.register_to_config(scaling_factor=1 / float(self.networks.get_buffer("spread")))
         self.networks.to("cpu", memory_format=torch.contiguous_format)  # type: ignore[call-overload]
         self.pipeline.save_pretrained(folder)
         for weights in folder.rglob("*.safetensors"):  # They are written private, and a service may be another user.
             shutil.copymode(folder / "model_index.json", weights)
+        settings: dict[str, Any] = {"checkpoint": FOLDER, "strength": self.strength or DEFAULT_STRENGTH, "steps": 1}
+        return {"sd": PurifierSpec(kind="sd", settings=settings)}
 
     def _attack(self, clean: Tensor) -> Tensor:
         """The images, with the first of them attacked. PGD pushes away from the prediction, so it needs no labels."""

@@ -1,6 +1,11 @@
-"""A resumable training loop. Within an epoch, it never waits for the device."""
+"""The one training loop: resumable, on a cosine schedule, and within a budget of time.
+
+Training goes in rounds, such as epochs, and checkpoints fall between them. Within a round, the loop never waits for
+the device.
+"""
 
 import math
+import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -8,11 +13,89 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.optim import Optimizer
+from tqdm import tqdm
 
+from pixrinse.models.errors import ServiceError
 from pixrinse.models.tensors import gradient_dtype
-from pixrinse.models.training.checkpoints import Checkpoint
+from pixrinse.models.training.checkpoints import Checkpoint, Progress
 
 BOOST = 10
+SAVE_EVERY_S = 10  # On a GPU, a round can take less time than saving it.
+WARM_UP_TIME = 0.1  # The most of a budget of time that goes on warming up.
+ENDLESS = 10**6  # Rounds, for a run that only its time ends.
+
+# Takes a round's number and the share of the time that is spent. For each step, it fills in the gradients and then
+# yields the loss.
+Round = Callable[[int, float], Iterator[Tensor]]
+
+
+@dataclass(frozen=True)
+class Task:
+    """What differs between one kind of training and another."""
+
+    networks: nn.Module  # All that a checkpoint holds, apart from the optimizer.
+    optimizer: Optimizer  # Each group of parameters has a "peak" learning rate.
+    clipped: list[list[Tensor]]  # The gradients of each list are clipped to a norm of 1 together.
+    round: Round
+    rounds: int
+    round_steps: int
+    warm_up_steps: float
+
+
+def train(task: Task, path: Path, notes: dict[str, Any], seconds: float = math.inf) -> None:
+    """Runs what is left of a task, from the checkpoint at `path`. One that was saved with other `notes` is refused.
+
+    The schedule follows the steps or the time, whichever is further on, so a run that is cut short still ends at a
+    low rate. A resumed run gets the share of `seconds` that it had left.
+    """
+    checkpoint = Checkpoint(path, notes, task.networks, task.optimizer)
+    resumed = checkpoint.resume()
+    started, saved = time.monotonic(), -math.inf
+    time_share = resumed.time_share
+    title = path.name.split(".")[0].removeprefix("checkpoint")
+    steps = None if task.rounds == ENDLESS else task.rounds * task.round_steps
+    with tqdm(desc=title, total=steps, initial=resumed.rounds_done * task.round_steps, unit="step") as bar:
+        for number in range(resumed.rounds_done, task.rounds):
+            if time_share >= 1:
+                break
+            losses = []
+            for step, loss in enumerate(task.round(number, time_share), number * task.round_steps):
+                take_step(task, rate_share(task, step, time_share))
+                losses.append(loss)
+                bar.update()
+                time_share = resumed.time_share + (time.monotonic() - started) / max(seconds, 1e-9)
+                if time_share >= 1:
+                    break
+            mean = float(torch.stack(losses).mean())
+            if not math.isfinite(mean):
+                raise ServiceError("diverged", "The loss became NaN or infinite. Try another seed, or a lower rate.")
+            bar.set_postfix(round=number + 1, loss=f"{mean:.4f}")
+            is_last = number + 1 == task.rounds or time_share >= 1
+            if is_last or time.monotonic() > saved + SAVE_EVERY_S:
+                checkpoint.save(Progress(number + 1, time_share))
+                saved = time.monotonic()
+
+
+def rate_share(task: Task, step: int, time_share: float) -> float:
+    """Of the peak learning rate: a ramp at the start, times a cosine that falls to zero."""
+    done = max(step / (task.rounds * task.round_steps), time_share)
+    ramp = max((step + 1) / task.warm_up_steps, time_share / WARM_UP_TIME)
+    return min(1, ramp) * (1 + math.cos(math.pi * done)) / 2
+
+
+def take_step(task: Task, share: float) -> None:
+    """Moves the weights along the gradients that they hold, at that share of the peak rate, and clears those."""
+    for group in task.optimizer.param_groups:
+        group["lr"] = group["peak"] * share
+    for parameters in task.clipped:
+        nn.utils.clip_grad_norm_(parameters, 1.0)
+    task.optimizer.step()
+    task.optimizer.zero_grad()
+
+
+def mixed_precision(device: torch.device) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=gradient_dtype(device) == torch.bfloat16)
 
 
 @dataclass(frozen=True)
@@ -23,15 +106,6 @@ class Schedule:
     weight_decay: float = 0.01
 
 
-def rate_share(step: int, steps: int, warm_up: float) -> float:
-    """Of the peak learning rate: a ramp over the first `warm_up` steps, times a cosine that falls to zero."""
-    return min(1, (step + 1) / warm_up) * (1 + math.cos(math.pi * step / steps)) / 2
-
-
-def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=gradient_dtype(device) == torch.bfloat16)
-
-
 def fit(
     network: nn.Module,
     loss: Callable[[Tensor], Tensor],
@@ -40,39 +114,30 @@ def fit(
     path: Path,
     notes: dict[str, Any] | None = None,
     boosted: Sequence[Tensor] = (),
+    seconds: float = math.inf,
 ) -> None:
-    """Minimises `loss` of a batch of indices below `count`, with AdamW. It resumes from the last epoch saved at `path`.
+    """Trains in epochs over a data set: minimises `loss` of a batch of indices below `count`, with AdamW.
 
     `loss` runs under `mixed_precision`. Each epoch is seeded from torch's seed, so a resumed run equals an unbroken
-    one. A checkpoint with other `notes` is refused. The `boosted` parameters learn ten times as fast.
+    one. The `boosted` parameters learn ten times as fast. The other arguments are those of `train`.
     """
-    device = next(network.parameters()).device
-    others = [parameter for parameter in network.parameters() if not any(parameter is other for other in boosted)]
-    groups: list[dict[str, Any]] = [{"params": others}, {"params": list(boosted)}]
+    parameters: list[Tensor] = list(network.parameters())
+    device, seed = parameters[0].device, torch.initial_seed()
+    others = [parameter for parameter in parameters if not any(parameter is other for other in boosted)]
+    groups = [{"params": others, "peak": schedule.rate}, {"params": list(boosted), "peak": BOOST * schedule.rate}]
     fused = device.type == "cpu" or None  # With None, a GPU uses a quick form that takes any memory layout.
     optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.weight_decay, fused=fused)
-    checkpoint = Checkpoint(path, asdict(schedule) | (notes or {}), network, optimizer)
-    epochs, seed = range(checkpoint.resume(), schedule.epochs), torch.initial_seed()
-    for parameter, state in optimizer.state.items():  # The fused step assumes the parameter's layout, unchecked.
-        state |= {key: torch.empty_like(parameter).copy_(state[key]) for key in ("exp_avg", "exp_avg_sq")}
     batches = max(1, count // schedule.batch)
-    steps = schedule.epochs * batches
 
-    def epoch(number: int) -> Iterator[Tensor]:
+    def epoch(number: int, time_share: float) -> Iterator[Tensor]:
         torch.manual_seed(seed + number)
-        order = torch.randperm(count, device=device).split(schedule.batch)[:batches]
-        for step, batch in enumerate(order, number * batches):
-            for group, boost in zip(optimizer.param_groups, (1, BOOST), strict=True):
-                group["lr"] = schedule.rate * rate_share(step, steps, steps / 20) * boost
-            optimizer.zero_grad()
+        for batch in torch.randperm(count, device=device).split(schedule.batch)[:batches]:
             with mixed_precision(device):
                 value = loss(batch)
             value.backward()
-            nn.utils.clip_grad_norm_(network.parameters(), 1.0)
-            optimizer.step()
             yield value.detach()
 
-    network.train()
-    checkpoint.follow(epochs, batches, map(epoch, epochs))
-    optimizer.zero_grad()
+    task = Task(network, optimizer, [parameters], epoch, schedule.epochs, batches, schedule.epochs * batches / 20)
+    network.train().zero_grad()
+    train(task, path, asdict(schedule) | (notes or {}), seconds)
     network.eval()

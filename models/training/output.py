@@ -1,54 +1,73 @@
 """The profile that a training run leaves."""
 
 import shutil
+from collections.abc import Iterable
+from itertools import count
 from pathlib import Path
-from typing import Any
 
-from pixrinse.models.profile import Profile, PurifierSpec
+from pixrinse.models.profile import MANIFEST, Profile, PurifierSpec
 from pixrinse.models.system.files import replacing
+from pixrinse.models.training.checkpoints import CHECKPOINT
+
+
+class Copier:
+    """Copies files into a new profile. Each is copied once, and never over another of the same name."""
+
+    def __init__(self, out: Path, taken: Iterable[str]) -> None:
+        self.out = out.resolve()
+        self._taken = {name.casefold() for name in (MANIFEST, CHECKPOINT, *taken)}
+        self._names: dict[Path, str] = {}
+
+    def copy(self, source: Path) -> str:
+        """Gives the file's name in the new profile."""
+        if source.parent == self.out:
+            self._taken.add(source.name.casefold())
+            return source.name
+        if source not in self._names:
+            numbered = (source.with_stem(f"{source.stem}-{number}").name for number in count(2))
+            name = source.name
+            while name.casefold() in self._taken:
+                name = next(numbered)
+            self._taken.add(name.casefold())
+            self._names[source] = name
+            copy_file(source, self.out / name)
+        return self._names[source]
 
 
 def write_profile(base: Profile, out: Path, trained: dict[str, PurifierSpec]) -> None:
     """`base`, with the trained purifiers added. The first becomes the default. Their files are in `out` already."""
     old = base.manifest
-    own = old.classifier_weights and _copy(base.file(old.classifier_weights), out / "classifier.safetensors")
-    surrogates = {
-        name: _copy(base.file(file), out / f"surrogate-{number}.safetensors")
-        for number, (name, file) in enumerate(old.surrogates.items())
+    written = [name for spec in trained.values() for name in (spec.weights, spec.classifier_weights) if name]
+    copier = Copier(out, written)
+    for name in old.classifier_code:  # Python finds these by their names.
+        copy_file(base.file(name), out / name)
+    changes = {
+        "classifier_weights": old.classifier_weights and copier.copy(base.file(old.classifier_weights)),
+        "surrogates": {name: copier.copy(base.file(file)) for name, file in old.surrogates.items()},
+        "labels": copier.copy(base.folder / old.labels),
     }
-    taken = {name for spec in trained.values() for name in (spec.weights, spec.classifier_weights)}
-    taken |= {own, *surrogates.values()}
     kept = {}
     for name in old.purifiers:
-        files = {role: path.name for role, path in base.files(name).items()}
-        if name not in trained and taken.isdisjoint(files.values()):
-            kept[name] = carry_purifier(base, name, out, files)
+        if name not in trained:
+            kept[name] = carried(base, name, {role: copier.copy(path) for role, path in base.files(name).items()})
     # A denoiser that has just been trained takes over the certificates.
     denoisers = [name for name, spec in trained.items() if spec.kind == "diffusion"]
     certifier = old.certifier if old.certifier in kept else None
-    changes = {
+    purifiers = {
         "certifier": denoisers[0] if denoisers else certifier,
-        "classifier_weights": own,
-        "surrogates": surrogates,
-        "labels": _copy(base.folder / old.labels, out / f"labels{Path(old.labels).suffix}"),
         "purifiers": kept | trained,
         "default_purifier": next(iter(trained)),
     }
-    old.model_copy(update=changes).save(out)
+    old.model_copy(update=changes | purifiers).save(out)
 
 
-def carry_purifier(base: Profile, name: str, out: Path, files: dict[str, str]) -> PurifierSpec:
-    """Its entry for a profile in `out`. Those of its files whose role is in `files` are copied, to the name given."""
-    spec = base.manifest.purifiers[name]
-    changes: dict[str, Any] = {
-        role: _copy(path, out / files[role]) if role in files else None for role, path in base.files(name).items()
-    }
+def carried(base: Profile, name: str, files: dict[str, str]) -> PurifierSpec:
+    """A purifier's entry for another profile, where it has these `files`, by their roles."""
     # A checkpoint may be gigabytes, so it stays where it is.
     settings = {key: str(value) if isinstance(value, Path) else value for key, value in base.settings(name).items()}
-    return spec.model_copy(update=changes | {"settings": settings})
+    return base.manifest.purifiers[name].model_copy(update={**files, "settings": settings})
 
 
-def _copy(source: Path, target: Path) -> str:
+def copy_file(source: Path, target: Path) -> None:
     with replacing(target) as draft:
         shutil.copyfile(source, draft)
-    return target.name

@@ -1,31 +1,49 @@
-"""An endless, seeded sequence of crops from a folder of photos."""
+"""An endless, seeded sequence of crops from a user's photos."""
 
-import copy
-import io
 import logging
 import random
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import torch
-from PIL import Image
 from torch import Tensor
 from torch.utils.data import DataLoader, Dataset
 
-from pixrinse.models.datasets.sources import members, naming_damage
+from pixrinse.models.datasets import splits
+from pixrinse.models.datasets.classes import Classes, some
+from pixrinse.models.datasets.contents import Contents, survey
+from pixrinse.models.datasets.labelling import Labeller
+from pixrinse.models.datasets.records import LabelOptions
+from pixrinse.models.datasets.sources import naming_damage
+from pixrinse.models.datasets.tables.table import IMAGE_NAME
 from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
-from pixrinse.models.images import FORMATS, Pixels, decode
+from pixrinse.models.images import Pixels, decode_bounded, size_bounded
+from pixrinse.models.profile import Profile
 from pixrinse.models.system.files import files_under
 from pixrinse.models.system.hardware import cores
 
 log = logging.getLogger(__name__)
 
 MAX_LOADERS = 6
-MIN_HELD_OUT, MAX_HELD_OUT = 40, 400
+MAX_HELD_OUT = 400
+
+
+@dataclass(frozen=True)
+class File:
+    name: str
+    read: Callable[[], bytes]
+    label: int | None = None
+
+
+@dataclass(frozen=True)
+class HeldOut:
+    pixels: list[Pixels]  # As the service would decode them.
+    labels: list[int] | None
+    is_apart: bool  # False if there were too few files to take any out of training.
 
 
 class Photos(Dataset[Pixels]):
@@ -34,69 +52,116 @@ class Photos(Dataset[Pixels]):
     A folder's files are read as they are drawn, so it may be huge. Without `vary`, nothing is flipped or zoomed.
     """
 
-    def __init__(self, source: Path, size: int, vary: bool = True, seed: int = 0) -> None:
-        self.size = size
+    def __init__(self, source: Path, profile: Profile, vary: bool, seed: int, options: LabelOptions) -> None:
+        self.geometry = profile.manifest.input
         self.vary = vary
         self.seed = seed
-        self.files = _files(source)
+        self.files = _files(source, profile, options)
         random.Random(seed).shuffle(self.files)
         self._unreadable: set[str] = set()
-        if not any(self._crop(index, 0) is not None for index in range(len(self.files))):
+        if not any(self._crop(file, 0) is not None for file in self.files):
             raise CallerError("no_images", f"There is no readable image in {source}.")
 
     def __getitem__(self, index: int) -> Pixels:
-        while (crop := self._crop(index % len(self.files), index)) is None:
-            index += 1
-        return crop
+        for draw in range(index, index + len(self.files)):
+            crop = self._crop(self.files[draw % len(self.files)], draw)
+            if crop is not None:
+                return crop
+        raise CallerError("no_images", "None of the images to train on can be read.")
 
-    def hold_out(self) -> list[Pixels]:
-        """Takes a tenth of the files out of the sequence, to set a threshold by, unless that is too few.
+    def hold_out(self) -> HeldOut:
+        """Takes a tenth of the files out of the sequence. A purifier does too well on those that it is trained on."""
+        count = min(len(self.files) // 10, MAX_HELD_OUT)
+        held = self._served(self.files[:count], is_apart=True)
+        if not held.pixels:
+            return self._served(self.files[:MAX_HELD_OUT], is_apart=False)
+        self.files = self.files[count:]
+        return held
 
-        A purifier agrees too well with the classifier on photos that it was trained on.
-        """
-        if (count := min(len(self.files) // 10, MAX_HELD_OUT)) < MIN_HELD_OUT:
-            return []
-        held = copy.copy(self)
-        held.files, self.files, held.vary = self.files[:count], self.files[count:], False
-        return [crop for file in range(count) if (crop := held._crop(file, 0)) is not None]
+    def rounds(self, rounds: int, count: int) -> Callable[[int], Tensor]:
+        """Gives the pixels of `count` crops for each round, in order from any. Spare cores prepare them ahead."""
+        batches: Iterator[Tensor] | None = None
 
-    def rounds(self, numbers: range, count: int) -> Iterator[Tensor]:
-        """The pixels of `count` crops for each round. Spare cores prepare them ahead."""
-        indices = range(numbers.start * count, numbers.stop * count)
-        loaders = max(0, min(cores() - 2, MAX_LOADERS))
-        # Its own generator, so that loading leaves torch's random numbers alone.
-        return iter(DataLoader(self, count, sampler=indices, num_workers=loaders, generator=torch.Generator()))
+        def pixels(number: int) -> Tensor:
+            nonlocal batches
+            if batches is None:
+                indices = range(number * count, rounds * count)
+                loaders = max(0, min(cores() - 2, MAX_LOADERS))
+                generator = torch.Generator()  # Its own, so that loading leaves torch's random numbers alone.
+                batches = iter(DataLoader(self, count, sampler=indices, num_workers=loaders, generator=generator))
+            return next(batches)
 
-    def _crop(self, file: int, draw: int) -> Pixels | None:
-        name, read = self.files[file]
-        rng = random.Random(f"{self.seed}/{draw}")
+        return pixels
+
+    def _served(self, files: list[File], is_apart: bool) -> HeldOut:
+        pixels, labels = [], []
+        for file in files:
+            try:
+                pixels.append(decode_bounded(file.read(), self.geometry))
+                labels.append(file.label)
+            except (CallerError, OSError) as error:
+                self._skip(file, error)
+        known = [label for label in labels if label is not None]
+        return HeldOut(pixels, known if len(known) == len(labels) else None, is_apart)
+
+    def _crop(self, file: File, draw: int) -> Pixels | None:
+        rng, size = random.Random(f"{self.seed}/{draw}"), self.geometry.size
         try:
-            side = self._zoomed_side(data := read(), rng)
-            square = decode(data, Geometry(size=side, resize=side))
+            data = file.read()
+            side = self._zoomed_side(data, rng)
+            square = decode_bounded(
+                data, Geometry(size=side, resize=side, fit=self.geometry.fit, fill=self.geometry.fill)
+            )
         except (CallerError, OSError) as error:
-            if name not in self._unreadable:
-                log.warning("Skipping %r: %s", name, error)
-            self._unreadable.add(name)
+            self._skip(file, error)
             return None
-        top, left = (rng.randint(0, side - self.size) for _ in range(2))
-        crop = square[top : top + self.size, left : left + self.size]
+        top, left = (rng.randint(0, side - size) for _ in range(2))
+        crop = square[top : top + size, left : left + size]
         return np.ascontiguousarray(crop[:, ::-1] if self.vary and rng.random() < 0.5 else crop)
 
     def _zoomed_side(self, data: bytes, rng: random.Random) -> int:
         """Never past the photo's own: an enlarged photo is blurred, and would teach the purifier to blur."""
-        with suppress(Exception):  # The decoder names the fault.
-            largest = min(self.size * 5 // 4, *Image.open(io.BytesIO(data), formats=FORMATS).size)
-            if self.vary and largest > self.size:
-                return rng.randint(self.size, largest)
-        return self.size
+        size = self.geometry.size
+        largest = min(size * 5 // 4, *size_bounded(data)) if self.vary else size
+        return rng.randint(size, largest) if largest > size else size
+
+    def _skip(self, file: File, error: Exception) -> None:
+        if file.name not in self._unreadable:
+            log.warning("Skipping %r: %s", file.name, error)
+        self._unreadable.add(file.name)
 
 
-def _files(source: Path) -> list[tuple[str, Callable[[], bytes]]]:
-    if source.is_dir():
-        return [(name, path.read_bytes) for name, path in files_under(source) if _is_not_table(name)]
-    with source.open("rb") as file, naming_damage():
-        return [(m.name, partial(bytes, m.read())) for m in members(file) if _is_not_table(m.name)]
+def _files(source: Path, profile: Profile, options: LabelOptions) -> list[File]:
+    try:
+        with survey(source, options.split) as contents, naming_damage():
+            return _surveyed(contents, profile, options)
+    except CallerError as error:
+        if error.code != "dataset_too_large" or not source.is_dir():
+            raise
+    # A folder has no limit here. Beyond that of datasets, its labels are not read.
+    paths = {name: path for name, path in files_under(source) if IMAGE_NAME.fullmatch(name)}
+    return [File(name, paths[name].read_bytes) for name in splits.select(list(paths), options.split)]
 
 
-def _is_not_table(name: str) -> bool:
-    return not name.lower().endswith(".csv")
+def _surveyed(contents: Contents, profile: Profile, options: LabelOptions) -> list[File]:
+    if contents.others:
+        log.warning("Skipping what is not an image: %s", some([repr(name) for name in contents.others]))
+    if not contents.images:
+        return []
+    classes = Classes(profile.names, options.first_index)
+    try:
+        labeller = Labeller(contents, options, classes)
+        names, labels = labeller.images, labeller.label(classes).labels
+    except CallerError as error:
+        # Training needs no labels, so the folders may be called anything, unless the user said how to read them.
+        if error.code == "split_needed" or options.model_dump(exclude={"split"}, exclude_defaults=True):
+            raise
+        names, labels = splits.select(contents.images, None if contents.split else options.split), {}
+    files = []
+    for member in contents.members(names):
+        try:
+            read = member.path.read_bytes if member.path else partial(bytes, member.read())
+            files.append(File(member.name, read, labels.get(member.name)))
+        except CallerError as error:
+            log.warning("Skipping %r: %s", member.name, error)
+    return files

@@ -17,13 +17,11 @@ SMALL = 64  # Images under this size have no resolution to spare. They get no re
 @dataclass(frozen=True, kw_only=True)
 class Recipe(ABC):
     kind: ClassVar[str]
+    needs_network: ClassVar[bool] = True  # Whether a warm start is pointless without the network's weights.
 
     attacks: tuple[PairAttack, ...] = ()  # Batches take them in turn.
     self_attack: bool = False  # Each pass attacks the next along the gradients so far (Shafahi et al., 2019).
     epsilons: tuple[float, ...] = (0,)  # In 255ths. Each use of a pair draws one.
-    needs_network: ClassVar[bool] = (
-        True  # Whether a warm start is pointless without the weights of the purifier's network.
-    )
     pixel_weight: float = 1
     feature_weight: float = 0  # Cosine distance from the stock classifier's features of the clean image.
     logit_weight: float = 0  # KL divergence from its prediction on the clean image.

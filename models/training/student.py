@@ -9,31 +9,29 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.networks.classifier import Classifier
-from pixrinse.models.networks.folding import foldable
+from pixrinse.models.networks.folding import fold_batch_norms
+
+NORMS = (nn.BatchNorm2d, nn.LayerNorm, nn.GroupNorm)
 
 
 class Student:
-    """Every batch norm's scale and shift can change, and so can the first `budget` weights of the convolutions.
+    """Every norm's scale and shift can change, and so can the first `budget` weights of the convolutions.
 
     For ResNet-50, 1.5 million are its stem and first two stages: those that meet the noise, and few enough to ship.
     """
 
     def __init__(self, stock: Classifier, budget: int, dtype: torch.dtype = torch.float32) -> None:
-        self.classifier = copy.deepcopy(stock).to(memory_format=torch.channels_last)
+        self.classifier = copy.deepcopy(stock).to(memory_format=stock.layout)
         network = self.classifier.network
         self.weights: dict[str, Tensor] = {}  # By their names in the stock network.
         for name, module in network.named_modules():
             if isinstance(module, nn.Conv2d):
                 budget -= module.weight.numel()
-            if isinstance(module, nn.BatchNorm2d) or (isinstance(module, nn.Conv2d) and budget >= 0):
+            if isinstance(module, NORMS) or (isinstance(module, nn.Conv2d) and budget >= 0):
                 self.weights |= {key: weight.requires_grad_() for key, weight in module.named_parameters(name)}
-            elif isinstance(module, nn.Conv2d):
+            elif isinstance(module, nn.Conv2d) and not stock.plain:
                 module.to(dtype)  # Once, where autocast would do it at every step.
-        for name, norm in foldable(network):
-            # Folded into a frozen convolution, a norm would need that convolution's weight gradient.
-            if (convolution := network.get_submodule(name)).weight.requires_grad:
-                network.set_submodule(name, _Folded(convolution, network.get_submodule(norm)))
-                network.set_submodule(norm, nn.Identity())
+        fold_batch_norms(network, _fold_if_trained)
 
     def parameter_groups(self, rate: float) -> list[dict[str, Any]]:
         """A convolution's rate follows the size of its weights, which the batch norm after it leaves arbitrary."""
@@ -42,6 +40,12 @@ class Student:
             octave = weight.detach().square().mean().sqrt().clamp(min=1e-3).log2().round() if weight.ndim > 1 else 0
             groups[int(octave)].append(weight)
         return [{"params": group, "peak": rate * 2**octave, "weight_decay": 0} for octave, group in groups.items()]
+
+
+def _fold_if_trained(convolution: Any, norm: Any) -> nn.Module | None:
+    """Folded into a frozen convolution, a norm would need that convolution's weight gradient."""
+    foldable = convolution.weight.requires_grad and norm.affine and convolution.padding_mode == "zeros"
+    return _Folded(convolution, norm) if foldable else None
 
 
 class _Folded(nn.Module):

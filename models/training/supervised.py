@@ -1,5 +1,6 @@
 """Fits a classifier to labelled images."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -43,10 +44,11 @@ def fit_classifier(
     path: Path,
     prepare: Prepare = lambda images, labels: images,
     notes: dict[str, Any] | None = None,
+    seconds: float = math.inf,
 ) -> None:
-    """`prepare` runs in full precision, as it would in service."""
+    """Trains every layer with `fit`. `prepare` runs in full precision, as it would in service."""
     device, network = classifier.mean.device, classifier.network
-    network.to(memory_format=torch.channels_last).requires_grad_()
+    network.to(memory_format=classifier.layout).requires_grad_()
     # On a CPU, bfloat16 leaves garbage in the gradient of a kernel's taps that reach only padding: on tiny last maps.
     kernel = max(
         (m.kernel_size[0] for m in network.modules() if isinstance(m, nn.Conv2d) and m.in_channels > 3), default=0
@@ -60,7 +62,11 @@ def fit_classifier(
                 return F.cross_entropy(classifier(shown), labels)
         return F.cross_entropy(classifier(shown), labels)
 
-    # The last layer starts from nothing, and a small data set gives it few steps. A distilled model has two.
-    heads = heads if isinstance(heads := network.get_classifier(), tuple) else [heads]
-    fit(classifier, loss, examples.count, schedule, path, notes, [p for head in heads for p in head.parameters()])
+    fit(classifier, loss, examples.count, schedule, path, notes, _last_layers(network), seconds)
     classifier.requires_grad_(False)
+
+
+def _last_layers(network: Any) -> list[Tensor]:
+    """Those of a timm network, which start from nothing and get few steps. A distilled model has two."""
+    heads = network.get_classifier() if hasattr(network, "get_classifier") else ()
+    return list(nn.ModuleList(heads if isinstance(heads, tuple) else [heads]).parameters())

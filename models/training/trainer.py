@@ -5,10 +5,10 @@ classifier's view of the clean images), and makes several passes over them, each
 """
 
 import math
-import random
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import asdict, dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -18,43 +18,20 @@ from torch.nn import functional as F
 from pixrinse.models.attacks.victim import Model, lengths
 from pixrinse.models.errors import CallerError
 from pixrinse.models.loading.classifiers import load_classifier, load_surrogate
+from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.networks.patchgan import PatchGAN
-from pixrinse.models.profile import Profile
+from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.purifiers import KINDS
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
-from pixrinse.models.training.loop import rate_share
+from pixrinse.models.training.loop import Task
 from pixrinse.models.training.pairs import Target, at_random_epsilons
 from pixrinse.models.training.recipes import Recipe
+from pixrinse.models.training.session import Run
 from pixrinse.models.training.student import Student
 from pixrinse.models.training.warm_start import WarmStart
 
 WARM_UP_STEPS = 100
 FIRST_LOOK_SHARE = 0.6  # Of the batches. A first look is small, so it takes under two fifths of the time.
-
-
-@dataclass(frozen=True)
-class Run:
-    rounds: int = 16
-    round_size: int = 512
-    passes: int = 8
-    batch: int = 8
-    surrogate: str = "resnet18.a1_in1k"
-    adapt: bool = True
-    vary: bool = True  # Whether crops are flipped and zoomed.
-    seed: int = 0
-    warm_start: bool = False  # From the base profile's purifier of the same name, and the classifier behind it.
-
-    @property
-    def round_steps(self) -> int:
-        return self.passes * math.ceil(self.round_size / self.batch)
-
-    @property
-    def steps(self) -> int:
-        return self.rounds * self.round_steps
-
-    def seed_round(self, number: int) -> None:
-        """Each round seeds itself, so a resumed run equals an unbroken one."""
-        torch.manual_seed(random.Random(f"{self.seed}/{number}").getrandbits(63))
 
 
 @dataclass(frozen=True)
@@ -69,8 +46,10 @@ class Pairs:
 
 
 class Trainer:
-    def __init__(self, base: Profile, recipe: Recipe, run: Run) -> None:
-        self.recipe, self.run = recipe, run
+    def __init__(self, base: Profile, recipe: Recipe, run: Run, keep: float = 1) -> None:
+        """`keep` is the share of the change to the classifier that is saved."""
+        self.base, self.recipe, self.run, self.keep = base, recipe, run, keep
+        self.notes = asdict(recipe)
         self.device = best_device()
         dtype = gradient_dtype(self.device)
         self.autocast = partial(torch.autocast, self.device.type, torch.bfloat16, enabled=dtype == torch.bfloat16)
@@ -107,8 +86,34 @@ class Trainer:
             raise CallerError("nothing_to_train", "With no generator and no adaptation, there is nothing to train.")
         self.optimizer = torch.optim.AdamW([own, *adaptation], betas=(0.9, 0.99))
 
-    def round(self, number: int, pixels: Tensor) -> Iterator[Tensor]:
-        """Yields each step's loss."""
+    def task(self, pixels: Callable[[int], Tensor]) -> Task:
+        """`pixels` gives the crops of the round with that number."""
+
+        def run_round(number: int, time_share: float) -> Iterator[Tensor]:
+            return self.round(number, pixels(number), time_share)
+
+        run = self.run
+        return Task(
+            self.networks, self.optimizer, [self.trained], run_round, run.rounds, run.round_steps, WARM_UP_STEPS
+        )
+
+    def save(self, out: Path, notes: dict[str, Any]) -> dict[str, PurifierSpec]:
+        """Writes the purifier's weights and the classifier's adapted ones, and gives the entries that use them."""
+        kind = self.recipe.kind
+        start = load_classifier(self.base, kind if self.run.warm_start else "none").network.state_dict()
+        adapted = {name: start[name].lerp(weight.cpu(), self.keep) for name, weight in self.adapted.items()}
+        parts = {"weights": (kind, self.purifier.state_dict()), "classifier_weights": (f"{kind}-classifier", adapted)}
+        files = {}
+        for role, (stem, tensors) in parts.items():
+            if tensors:
+                files[role] = f"{stem}.safetensors"
+                save_weights(out / files[role], {name: _compact(tensor) for name, tensor in tensors.items()}, notes)
+        entries = self.recipe.settings(self.base.manifest.input.size)
+        return {name: PurifierSpec(kind=kind, settings=settings, **files) for name, settings in entries.items()}
+
+    def round(self, number: int, pixels: Tensor, time_share: float = 0) -> Iterator[Tensor]:
+        """For each step, fills in the gradients and yields the loss."""
+        pixel_only = number < self.pixel_only_rounds and time_share < self.recipe.pixel_only_share
         self.run.seed_round(number)
         clean = to_images(pixels.to(self.device))
         looks = self.purifier.looks()
@@ -118,14 +123,12 @@ class Trainer:
         groups = []
         for look, crops, start in [(looks[0], clean[:split], 0), (looks[-1], clean[split:], first_look_batches)]:
             if len(crops):
-                groups.append(self._pairs(look, crops, number, number * batch_count + start))
-        for step, (pairs, rows) in enumerate(self._batches(groups), number * self.run.round_steps):
-            for group in self.optimizer.param_groups:
-                group["lr"] = group["peak"] * rate_share(step, self.run.steps, WARM_UP_STEPS)
+                groups.append(self._pairs(look, crops, pixel_only, number * batch_count + start))
+        for pairs, rows in self._batches(groups):
             self_attack = self.recipe.self_attack and bool(pairs.references)
             direction = pairs.directions[rows].sign() if self_attack else pairs.directions[rows]
             attacked = at_random_epsilons(pairs.clean[rows], direction, self.epsilons).requires_grad_(self_attack)
-            loss = self._step(pairs, rows, attacked)
+            loss = self._gradients(pairs, rows, attacked)
             if attacked.grad is not None:  # Summed over the passes, it averages the noise out at no cost.
                 pairs.directions[rows] += attacked.grad / lengths(attacked.grad)
             yield loss
@@ -140,9 +143,9 @@ class Trainer:
             for index in torch.randperm(len(batches)).tolist():
                 yield batches[index]
 
-    def _pairs(self, look: Any, clean: Tensor, round_number: int, first_batch: int) -> Pairs:
+    def _pairs(self, look: Any, clean: Tensor, pixel_only: bool, first_batch: int) -> Pairs:
         targets = look.target(clean)
-        if round_number < self.pixel_only_rounds:
+        if pixel_only:
             return Pairs(look, clean, targets, torch.zeros_like(clean), [])
         directions, *references = self._consult_classifier(first_batch, clean, targets)
         return Pairs(look, clean, targets, directions, references)
@@ -171,8 +174,7 @@ class Trainer:
             rows.append([direction, logits, *features])
         return [torch.cat(column) for column in zip(*rows, strict=True)]
 
-    def _step(self, pairs: Pairs, rows: Tensor, attacked: Tensor) -> Tensor:
-        self.optimizer.zero_grad()
+    def _gradients(self, pairs: Pairs, rows: Tensor, attacked: Tensor) -> Tensor:
         targets = pairs.targets[rows]
         references = [reference[rows] for reference in pairs.references]
         given, *rest = self.recipe.corrupt(pairs.look, pairs.clean[rows], attacked)
@@ -188,8 +190,6 @@ class Trainer:
         if references:
             loss = loss + self._classifier_loss(outputs.clamp(0, 1), *references)
         loss.backward(inputs=[*self.trained, attacked] if attacked.requires_grad else self.trained)
-        nn.utils.clip_grad_norm_(self.trained, 1.0)
-        self.optimizer.step()
         return loss.detach()
 
     def _classifier_loss(self, outputs: Tensor, clean_logits: Tensor, *clean_features: Tensor) -> Tensor:
@@ -197,7 +197,8 @@ class Trainer:
             logits, features = self.classifier.features(outputs)
         errors = [_cosine_distance(a, b) for a, b in zip(features, clean_features, strict=True)]
         divergence = F.kl_div(logits.log_softmax(1), clean_logits.softmax(1), reduction="batchmean")
-        return self.recipe.feature_weight * torch.stack(errors).mean() + self.recipe.logit_weight * divergence
+        feature_error = torch.stack(errors).mean() if errors else 0  # Some classifiers show no features.
+        return self.recipe.feature_weight * feature_error + self.recipe.logit_weight * divergence
 
 
 def _cosine_distance(a: Tensor, b: Tensor) -> Tensor:
@@ -205,3 +206,8 @@ def _cosine_distance(a: Tensor, b: Tensor) -> Tensor:
     rows_a, rows_b = (maps.permute(0, 2, 3, 1).flatten(1).float() for maps in (a, b))
     cosines: Tensor = (rows_a * rows_b).sum(1) / (rows_a.norm(dim=1) * rows_b.norm(dim=1))
     return 1 - cosines.mean()
+
+
+def _compact(tensor: Tensor) -> Tensor:
+    """Kernels are most of a file, and lose nothing that matters in half precision."""
+    return tensor.half() if tensor.ndim > 1 else tensor

@@ -23,9 +23,7 @@ def init(
     out: Annotated[Path, Option(file_okay=False, help="A new or empty folder for the profile.")],
     architecture: Annotated[str | None, Option(help=ARCHITECTURE)] = None,
     key: Annotated[str | None, Option(help="Which copy of the weights to take, if the file holds several.")] = None,
-    labels: Annotated[
-        Path | None, Option(exists=True, dir_okay=False, help="The classes' names, in the order of the outputs.")
-    ] = None,
+    labels: Annotated[Path | None, Option(exists=True, help="The classes' names, in the order of the outputs.")] = None,
     size: Annotated[int | None, Option(min=8, max=1024, help="The side of the square that the model takes.")] = None,
     resize: Annotated[int | None, Option(min=8, max=2048, help="What images are scaled to, before the crop.")] = None,
     fit: Annotated[Literal["crop", "squash", "pad"] | None, Option(help="How an image becomes square.")] = None,

@@ -1,13 +1,27 @@
 """`pixrinse train`."""
 
+import time
 from contextlib import suppress
+from dataclasses import replace
 from enum import StrEnum, auto
 from fractions import Fraction
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import TYPE_CHECKING, Annotated, Literal
 
 import typer
 from typer import Option
+
+from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
+from pixrinse.app.schemas import checked
+from pixrinse.workers.runtime.settings import read_settings
+
+if TYPE_CHECKING:
+    from pixrinse.models.profile import Profile
+    from pixrinse.models.training.scores import Scores
+    from pixrinse.models.training.session import Session
+
+ROUNDS, ROUND_SIZE = 16, 512
+CROPS_A_MINUTE = 8  # A round of this many for each minute of a budget leaves a CPU time for ten rounds or so.
 
 cli = typer.Typer()
 train = typer.Typer(help="Train a purifier or a classifier on your own images.", no_args_is_help=True)
@@ -15,11 +29,16 @@ cli.add_typer(train, name="train")
 
 Data = Annotated[Path, Option(exists=True, help="Images: a folder, zip, tar or .npz. No labels are needed.")]
 Out = Annotated[Path, Option(file_okay=False, help="Where the profile and checkpoint go.")]
-Rounds = Annotated[int, Option(min=1, help="Rounds of training. An interrupted run resumes from the last one saved.")]
-RoundSize = Annotated[int, Option(min=1, help="Crops drawn in a round.")]
+Minutes = Annotated[float | None, Option(min=0.01, help="Finish in about this long, however few steps that allows.")]
+Rounds = Annotated[int | None, Option(min=1, help="Rounds of training.", show_default="16; with --minutes, no limit")]
+RoundSize = Annotated[
+    int | None, Option(min=1, help="Crops drawn in a round.", show_default="512; fewer in a short run")
+]
 Passes = Annotated[int, Option(min=1, help="How often each crop is used.")]
 Batch = Annotated[int, Option(min=1, help="Crops in a step. Use 64 or more on a GPU.")]
-Mirror = Annotated[bool, Option(help="Turn it off for digits, text and signs.")]
+Mirror = Annotated[
+    bool | None, Option(help="Turn it off for digits, text and signs.", show_default="as the profile does")
+]
 Adapt = Annotated[bool, Option(help="Also fit the classifier's first layers and batch norms to purified images.")]
 WarmStart = Annotated[bool, Option("--warm-start", help="Go on from the profile's weights, not from nothing.")]
 Keep = Annotated[float, Option(min=0, max=1, help="The share of that change to serve.")]
@@ -41,12 +60,13 @@ def pix2pix(
     recipe: Annotated[
         Literal["default", "paper"], Option(help="'paper' is IDP as published, which does not defend.")
     ] = "default",
-    rounds: Rounds = 16,
-    round_size: RoundSize = 512,
+    minutes: Minutes = None,
+    rounds: Rounds = None,
+    round_size: RoundSize = None,
     passes: Passes = 8,
     batch: Batch = 8,
     surrogate: Annotated[str, Option(help="The timm model that transfer attacks come from.")] = "resnet18.a1_in1k",
-    mirror: Mirror = True,
+    mirror: Mirror = None,
     adapt: Adapt = True,
     warm_start: WarmStart = False,
     keep: Keep = 0.7,
@@ -55,17 +75,23 @@ def pix2pix(
     ] = None,
     without: Annotated[list[Part] | None, Option(help="Leave a part out, to see what it contributes.")] = None,
     seed: int = 0,
+    split: Split = None,
+    label_column: LabelColumn = None,
+    first_index: FirstIndex = None,
+    labels_from: LabelsFrom = None,
 ) -> None:
     """Train the pix2pix purifier, for the classifier of PIXRINSE_PROFILE. Repeat the command to resume."""
+    session = start(data, out, minutes, split, label_column, first_index, labels_from)
     from pixrinse.models.training.purifier import train_purifier
     from pixrinse.models.training.recipes import pix2pix_recipe
-    from pixrinse.models.training.trainer import Run
-    from pixrinse.workers.runtime.settings import read_settings
+    from pixrinse.models.training.session import Run
+    from pixrinse.models.training.trainer import Trainer
 
-    run = Run(rounds, round_size, passes, batch, surrogate, adapt, mirror, seed, warm_start)
-    chosen = pix2pix_recipe(recipe, mirror, without or [], width)
-    train_purifier(read_settings().load_profile(), data, out, chosen, run, keep)
-    say_done(out)
+    base = read_settings().load_profile()
+    mirror = may_mirror(base, mirror)
+    run = Run(*_length(minutes, rounds, round_size, batch), passes, batch, surrogate, adapt, mirror, seed, warm_start)
+    trainer = Trainer(base, pix2pix_recipe(recipe, mirror, without or [], width), run, keep)
+    say_done(out, train_purifier(base, trainer, session))
 
 
 @train.command()
@@ -84,39 +110,90 @@ def diffusion(
     width: Annotated[
         int | None, Option(min=8, help="Channels in the network's first stage.", show_default="64; with --latent, 16")
     ] = None,
-    rounds: Rounds = 16,
-    round_size: RoundSize = 512,
+    minutes: Minutes = None,
+    rounds: Rounds = None,
+    round_size: RoundSize = None,
     passes: Passes = 8,
     batch: Batch = 8,
-    mirror: Mirror = True,
+    mirror: Mirror = None,
     adapt: Adapt = True,
     warm_start: WarmStart = False,
     keep: Keep = 1,
     seed: int = 0,
+    split: Split = None,
+    label_column: LabelColumn = None,
+    first_index: FirstIndex = None,
+    labels_from: LabelsFrom = None,
 ) -> None:
     """Train a diffusion purifier, for the classifier of PIXRINSE_PROFILE. Repeat the command to resume."""
-    from pixrinse.models.training.purifier import train_purifier
+    session = start(data, out, minutes, split, label_column, first_index, labels_from)
+    from pixrinse.models.training.purifier import PurifierTrainer, train_purifier
     from pixrinse.models.training.recipes import diffusion_recipe
-    from pixrinse.models.training.trainer import Run
-    from pixrinse.workers.runtime.settings import read_settings
+    from pixrinse.models.training.session import Run
+    from pixrinse.models.training.trainer import Trainer
 
-    if sigma if latent else strength:
+    if (latent and sigma) or (not latent and strength):
         raise typer.BadParameter("--strength goes with --latent, and --sigma without it.")
     if latent and warm_start:
         raise typer.BadParameter("--warm-start does not go with --latent.")
-    base, size = read_settings().load_profile(), _fraction(epsilon)
-    run = Run(rounds, round_size, passes, batch, adapt=adapt, vary=mirror, seed=seed, warm_start=warm_start)
+    largest = _fraction(epsilon)
+    session = replace(session, epsilon=largest / 2)
+    base = read_settings().load_profile()
+    length = _length(minutes, rounds, round_size, batch)
+    run = Run(*length, passes, batch, adapt=adapt, vary=may_mirror(base, mirror), seed=seed, warm_start=warm_start)
+    trainer: PurifierTrainer
     if latent:
-        from pixrinse.models.training.latent import LatentRecipe, train_latent
+        from pixrinse.models.training.latent import LatentRecipe, LatentTrainer
 
-        train_latent(base, data, out, LatentRecipe(width or 16, attacked, size), run, strength)
+        trainer = LatentTrainer(base, LatentRecipe(width or 16, attacked, largest), run, strength)
     else:
-        train_purifier(base, data, out, diffusion_recipe(sigma or 0.2, width or 64, attacked, size), run, keep)
-    say_done(out)
+        trainer = Trainer(base, diffusion_recipe(sigma or 0.2, width or 64, attacked, largest), run, keep)
+    say_done(out, train_purifier(base, trainer, session))
 
 
-def say_done(out: Path) -> None:
+def start(
+    data: Path,
+    out: Path,
+    minutes: float | None,
+    split: str | None,
+    label_column: str | None,
+    first_index: int | None,
+    labels_from: str | None,
+) -> "Session":
+    """Starts the clock of --minutes, before the slow imports."""
+    started = time.monotonic()
+    from pixrinse.models.datasets.records import LabelOptions
+    from pixrinse.models.training.session import Budget, Session
+
+    labels = checked(
+        LabelOptions, split=split, label_column=label_column, first_index=first_index, labels_from=labels_from
+    )
+    return Session(data, out, labels, Budget(minutes, started))
+
+
+def may_mirror(base: "Profile", asked: bool | None) -> bool:
+    """A profile whose purifiers were kept from mirroring may be one for digits or text."""
+    settings = [spec.settings for spec in base.manifest.purifiers.values()]
+    return all(each.get("mirror", True) for each in settings) if asked is None else asked
+
+
+def say_done(out: Path, scores: "Scores | None") -> None:
+    from pixrinse.app.cli.reports import _show_table
+
+    if scores:
+        _show_table(scores.table())
+        typer.echo(scores.method())
     typer.echo(f"Done. To serve it, set PIXRINSE_PROFILE to {out.resolve()}")
+
+
+def _length(minutes: float | None, rounds: int | None, round_size: int | None, batch: int) -> tuple[int, int]:
+    """The number of rounds, and their size."""
+    from pixrinse.models.training.loop import ENDLESS
+
+    if minutes is None:
+        return rounds or ROUNDS, round_size or ROUND_SIZE
+    batches = max(2, round(min(CROPS_A_MINUTE * minutes, ROUND_SIZE) / batch))
+    return rounds or ENDLESS, round_size or batches * batch
 
 
 def _fraction(text: str) -> float:

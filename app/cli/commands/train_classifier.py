@@ -6,7 +6,11 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from pixrinse.app.cli.commands.train import train
+from pixrinse.app.cli.commands.train import Minutes, Mirror, may_mirror, say_done, start, train
+from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
+from pixrinse.workers.runtime.settings import read_settings
+
+EPOCHS = 10
 
 cli = typer.Typer()
 
@@ -27,21 +31,28 @@ def classifier(
     surrogate: Annotated[
         str | None, Option(help="Also train this timm model, for transfer attacks. They default to resnet18.a1_in1k.")
     ] = None,
-    epochs: Annotated[int, Option(min=1, help="Passes over the data. Checkpoints fall between them.")] = 10,
+    minutes: Minutes = None,
+    epochs: Annotated[
+        int | None, Option(min=1, help="Passes over the data.", show_default="10; with --minutes, no limit")
+    ] = None,
     batch: Annotated[int, Option(min=2)] = 32,
     learning_rate: Annotated[float, Option(min=1e-8, max=1, help="AdamW's peak. Transformers want about 1e-4.")] = 5e-4,
     holdout: Annotated[float, Option(min=0, max=0.5, help="The share of each class that is only scored.")] = 0.1,
-    mirror: Annotated[bool, Option(help="Train on mirror images too. Turn it off for digits, text and signs.")] = True,
+    mirror: Mirror = None,
     seed: Annotated[int, Option(min=0, max=2**32)] = 0,
+    split: Split = None,
+    label_column: LabelColumn = None,
+    first_index: FirstIndex = None,
+    labels_from: LabelsFrom = None,
 ) -> None:
     """Train a classifier on your own classes, and write a profile that serves it. Repeat the command to resume."""
+    session = start(data, out, minutes, split, label_column, first_index, labels_from)
     from pixrinse.models.training.classifier import Job, train_classifier
-    from pixrinse.models.training.loop import Schedule
-    from pixrinse.workers.runtime.settings import read_settings
+    from pixrinse.models.training.loop import ENDLESS, Schedule
 
-    job = Job(model, pretrained, size, enlarge, purifier, surrogate, holdout, mirror, seed)
-    schedule = Schedule(epochs, batch, learning_rate)
-    train_classifier(read_settings().load_profile(), data, out, job, schedule, typer.echo)
-    typer.echo(f"Done. To use it, set PIXRINSE_PROFILE to {out.resolve()}")
+    base = read_settings().load_profile()
+    job = Job(model, pretrained, size, enlarge, purifier, surrogate, holdout, may_mirror(base, mirror), seed)
+    schedule = Schedule(epochs or (ENDLESS if minutes else EPOCHS), batch, learning_rate)
+    say_done(out, train_classifier(base, session, job, schedule, typer.echo))
     if not purifier:
         typer.echo("It is undefended so far. With that setting, `pixrinse train pix2pix` adds a purifier.")

@@ -77,8 +77,7 @@ class Kind(ABC):
 
     def save(self, found: Found, folder: Path) -> str:
         """Writes the weights into a profile's folder, and gives the file's name."""
-        tensors = {name: tensor.clone() for name, tensor in found.network.state_dict().items()}  # Some may be tied.
-        save_weights(folder / WEIGHTS, tensors, {})
+        save_weights(folder / WEIGHTS, found.network.state_dict(), {})
         return WEIGHTS
 
     @abstractmethod

@@ -79,7 +79,7 @@ def load_network(profile: Profile, name: str, file: str | None, options: dict[st
 
 def preprocessing_of(config: dict[str, Any]) -> Preprocessing:
     """What timm's own evaluation does for a model with this `pretrained_cfg`."""
-    data = resolve_data_config(pretrained_cfg=config)  # type: ignore[no-untyped-call]
+    data = resolve_data_config(pretrained_cfg=config)
     channels, height, width = data["input_size"]
     size = square_side(height, width)
     mean, std = tuple(data["mean"][:channels]), tuple(data["std"][:channels])

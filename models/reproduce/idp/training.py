@@ -19,12 +19,13 @@ from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.reproduce.data import CLASSES, Split
 from pixrinse.models.reproduce.idp.plan import Plan
 from pixrinse.models.reproduce.stages import Stages
-from pixrinse.models.training.checkpoints import Checkpoint
 from pixrinse.models.training.classifier import purified_by
+from pixrinse.models.training.loop import train
 from pixrinse.models.training.pairs import PairAttack
 from pixrinse.models.training.recipes import PIX2PIX, Pix2PixRecipe
+from pixrinse.models.training.session import Run
 from pixrinse.models.training.supervised import Examples, augment, fit_classifier
-from pixrinse.models.training.trainer import Run, Trainer
+from pixrinse.models.training.trainer import Trainer
 
 UNDEFENDED = "undefended"
 OUR_SIZE = 64
@@ -111,14 +112,12 @@ class Training:
             images = in_colour(augment(self.train.images[rows], plan.mirror))
             return (255 * images).round().byte().permute(0, 2, 3, 1)
 
-        def train(purifier: Pix2Pix, path: Path) -> None:
+        def fill(purifier: Pix2Pix, path: Path) -> None:
             trainer = Trainer(self._profile(), recipe, run)
-            checkpoint = Checkpoint(path, {}, trainer.networks, trainer.optimizer)
-            numbers = range(checkpoint.resume(), rounds)
-            checkpoint.follow(numbers, run.round_steps, (trainer.round(n, pixels(n)) for n in numbers))
+            train(trainer.task(pixels), path, {})
             purifier.load_state_dict(trainer.purifier.state_dict())
 
-        return self.stages.network(name, lambda: Pix2Pix(self.side, **recipe.settings(self.side)["pix2pix"]), train)
+        return self.stages.network(name, lambda: Pix2Pix(self.side, **recipe.settings(self.side)["pix2pix"]), fill)
 
     def _profile(self) -> Profile:
         folder = self.stages.folder.resolve()
