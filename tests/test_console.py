@@ -1,201 +1,285 @@
-"""The console, in real Chromium. PIXRINSE_TEST_SCREENSHOTS names a folder for a picture of each view."""
+"""The console's first view, signing in, and the API viewer, in real Chromium."""
 
-import os
-from pathlib import Path
+# ruff: noqa: F811 (a test names the fixtures that this file imports)
+
+import io
+import json
+import time
+from types import SimpleNamespace
+from typing import get_args
 
 import numpy as np
 import pytest
+from browsing import (  # noqa: F401
+    SAMPLES,
+    check_layout,
+    choose_file,
+    enter_token,
+    open_as_admin,
+    page,
+    press,
+    site,
+    small_site,
+)
+from linear import write_profile
 from PIL import Image
 from playwright.sync_api import expect
 
+from pixrinse.app.gateway.routes.console import known_samples
 from pixrinse.models.attacks import ATTACKS
+from pixrinse.models.evaluation.spec import Threat
 from pixrinse.models.images import decode
+from pixrinse.workers.store import sweep
 
-from pictures import zipped
-from services import ADMIN, CAT, COFFEE, eventually
+from pictures import cat, save
+from services import ADMIN, CAT, eventually, problem
 
-KINDS = ("datasets", "evaluations")
+DOG = (SAMPLES / "dog.jpg").read_bytes()
 TAG = "<img src=x onerror=alert(1)>.jpg"
-
-expect.set_options(timeout=180_000)
-
-
-@pytest.fixture
-def page(browser, embedded):
-    """It fails the test on a script error, a breach of the security policy, or a request to anywhere else."""
-    faults = []
-    with browser.new_context(base_url=str(embedded.http.base_url)) as context:
-        context.route(
-            lambda url: not url.startswith("http://127.0.0.1:"), lambda r: (faults.append(r.request.url), r.abort())
-        )
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and faults.append(m.text))
-        page.on("dialog", lambda dialog: dialog.accept() if dialog.type == "confirm" else faults.append(dialog.message))
-        yield page
-    assert faults == []
+READ_PIXELS = """async (image) => {
+  await image.decode();
+  const context = new OffscreenCanvas(image.naturalWidth, image.naturalHeight).getContext("2d");
+  context.drawImage(image, 0, 0);
+  return [...context.getImageData(0, 0, image.naturalWidth, image.naturalHeight).data];
+}"""
 
 
-def check_layout(page, name):
-    for width in (390, 1280):
-        page.set_viewport_size({"width": width, "height": 850})
-        assert page.evaluate("document.documentElement.scrollWidth") <= width
-        if folder := os.environ.get("PIXRINSE_TEST_SCREENSHOTS"):
-            page.screenshot(path=Path(folder, f"{name}-{width}.png"), full_page=True)
+def top_labels(page, panels="#photo-panels"):
+    return page.locator(f"{panels}:not([aria-busy]) li:first-child .label")
 
 
-def press(page, name):
-    """Reaches a control with Tab alone, and presses Enter."""
-    control = page.get_by_role("button", name=name, exact=True).first
-    expect(control).to_be_enabled()
-    for _ in range(1000):
-        if control.evaluate("element => element === document.activeElement"):
-            return page.keyboard.press("Enter")
-        page.keyboard.press("Tab")
-    pytest.fail(f"Tab does not reach {name}")
+def start_held_attack(page, site):
+    """Presses Attack, and returns while the job waits in the queue."""
+    site.jobs_may_run.clear()
+    open_as_admin(page, site.url)
+    page.get_by_role("button", name="Attack", exact=True).click()
+    expect(page.locator("#attack-progress")).to_contain_text("Waiting")
 
 
-def sign_in(page, token="admin-token"):
-    press(page, "Sign in")
-    page.keyboard.type(token + "\n")
-
-
-def stored(embedded):
-    return [{entry["id"] for entry in embedded.http.get(f"/admin/{kind}", headers=ADMIN).json()} for kind in KINDS]
-
-
-def test_a_visitor_sees_a_photo_purified_and_errors_in_words(page, embedded):
-    assert "default-src 'none'" in page.goto("/").headers["content-security-policy"]
-    top = page.locator("#photo-panels .label").first
-    expect(top).to_have_text("espresso")
-    assert page.locator("#purifier option").all_inner_texts() == ["pix2pix"]
+def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answers(page, embedded, profile):
+    url = str(embedded.http.base_url)
+    assert "default-src 'none'" in page.goto(url).headers["content-security-policy"]
+    expect(top_labels(page)).to_have_text(["golden retriever"])
+    assert page.locator("#purifier option").all_inner_texts() == [profile.manifest.default_purifier]
     check_layout(page, "guest")
 
-    press(page, "cat")
-    expect(top).to_have_text(embedded.http.post("/classify", content=CAT).json()["label"])
-    page.set_input_files("#photo", {"name": TAG, "mimeType": "image/jpeg", "buffer": CAT[:999]})
-    expect(page.locator("#photo-error")).to_have_text("The JPEG file is truncated or corrupt.")
-    expect(top).to_be_hidden()
-    check_layout(page, "bad-photo")
-
-    drop = "d => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(d)], 'x')); return t }"
-    page.dispatch_event("h1", "drop", {"dataTransfer": page.evaluate_handle(drop, list(COFFEE))})
-    expect(top).to_have_text("espresso")
-
-    sign_in(page, "wr\u00f6ng\u2603")
-    expect(page.locator("dialog .error")).to_have_text("The service does not know that token.")
-    check_layout(page, "sign-in")
-    page.keyboard.press("Escape")
-    page.context.set_offline(True)
-    press(page, "rocket")
-    expect(page.locator("#photo-error")).to_contain_text("cannot be reached")
-    page.get_by_role("link", name="Evaluations").press("Enter")
-    expect(page.get_by_text("Datasets and evaluations need the admin token.")).to_be_visible()
-    check_layout(page, "evaluations-guest")
-
-
-def test_an_attack_is_shown_as_the_service_answers_it_and_leaves_nothing(page, embedded, profile):
-    before = stored(embedded)
-    page.goto("/")
-    sign_in(page)
-    expect(page.locator("#photo-panels .predictions")).to_have_count(2)
-    assert {*page.locator("#purifier option").all_inner_texts(), "none"} == profile.manifest.purifiers.keys()
-    assert {*page.locator("[name=method] option").all_inner_texts()} == {n for n in ATTACKS if not ATTACKS[n].universal}
-
-    press(page, "Attack")
-    eventually(lambda: page.evaluate("1") and stored(embedded)[1] != before[1])
-    check_layout(page, "attacking")
-    page.reload()  # The next visit removes what a closed page could not.
-    eventually(lambda: page.evaluate("1") and stored(embedded) == before)
+    open_as_admin(page, url)
+    for sample in reversed(json.loads((SAMPLES / "samples.json").read_text())):
+        page.get_by_role("link", name=sample["label"], exact=True).click()
+        expect(top_labels(page)).to_have_text([sample["label"]] * 2)
+        expect(page.locator("#photo-credit")).to_contain_text(f"{sample['credit']} (CC0)")
 
     page.locator("[name=epsilon]").press("ArrowRight")
     press(page, "Attack")
-    expect(page.locator(".verdict")).to_be_visible()
+    expect(page.locator(".verdict")).to_contain_text("This classifier")
     with page.expect_download() as download:
         press(page, "Download the attacked PNG")
-    attacked = download.value.path()
-    change = np.asarray(Image.open(attacked), int) - decode(COFFEE, profile.manifest.input)
+    attacked = download.value.path().read_bytes()
+    change = np.asarray(Image.open(io.BytesIO(attacked)), int) - decode(DOG, profile.manifest.input)
     answers = [
-        embedded.http.post("/classify", params=options, content=attacked.read_bytes(), headers=ADMIN).json()["label"]
+        embedded.http.post("/classify", params=options, content=attacked, headers=ADMIN).json()["label"]
         for options in ({"purifier": "none"}, {})
     ]
-    shown = page.locator("#attack-panels li:first-child .label").all_inner_texts()
-    assert shown == [f"{label} {'unchanged' if label == 'espresso' else 'changed'}" for label in answers]
-    assert (np.abs(change).max(), answers[0] != "espresso", stored(embedded)) == (5, True, before)
+    assert np.abs(change).max() == 5
+    assert answers[0] != "golden retriever"
+    expect(top_labels(page, "#attack-panels")).to_have_text(answers)
+    marks = ["✓ unchanged" if label == "golden retriever" else "✗ changed" for label in answers]
+    expect(page.locator(".outcome .badge")).to_have_text(marks)
     check_layout(page, "attacked")
 
 
-@pytest.mark.parametrize(
-    ("threat", "classes", "tone"),
-    [
-        ("classifier", (1, 2, 1, 1), "good"),
-        ("classifier", (1, 1, 1, 1), "neutral"),  # The attack fooled nobody.
-        ("classifier", (1, 2, 3, 3), "neutral"),  # The defence disagreed to begin with.
-        ("adaptive", (1, 2, 1, 1), "neutral"),
-        ("adaptive", (1, 1, 1, 2), "bad"),
-        ("transfer", (1, 2, 1, 3), "bad"),
-    ],
-)
-def test_a_verdict_claims_success_only_for_a_real_recovery(page, threat, classes, tone):
-    page.goto("/static/icon.svg")
-    answers = [{"class_id": number, "label": str(number)} for number in classes]
-    script = "async ([t, ...pairs]) => (await import('./verdict.js')).verdict(t, ...pairs).tone"
-    assert page.evaluate(script, [threat, answers[:2], answers[2:]]) == tone
+def test_samples_are_offered_only_to_a_model_that_knows_their_classes(tmp_path):
+    assert known_samples(write_profile(tmp_path, labels="goldfish\nshark")) == ["goldfish.jpg"]
 
 
-def test_a_dataset_is_uploaded_evaluated_and_reported(page, embedded):
-    page.goto("/#evaluations")
-    sign_in(page)
-    expect(page.locator("#purifiers :checked")).to_have_count(2)
-    page.set_input_files("#archive", {"name": "a.zip", "mimeType": "application/zip", "buffer": b"junk"})
-    expect(page.locator("#dataset-error")).to_contain_text("not a whole zip")
-    archive = zipped({"espresso/a.jpg": COFFEE, "tabby/b.jpg": CAT, f"tabby/{TAG}": b"junk"})
-    page.set_input_files("#archive", {"name": "a.zip", "mimeType": "application/zip", "buffer": archive})
-    dataset = page.locator("#datasets > li:has(:checked)")
-    expect(dataset).to_contain_text(TAG)
-    dataset.locator("summary").press("Enter")
+@pytest.mark.parametrize("kind", ["HEIC", "TIFF"])
+def test_a_guest_sees_the_original_of_a_format_that_browsers_cannot_show(page, site, request, kind):
+    if kind == "HEIC":
+        file = (request.getfixturevalue("data") / "formats/heif/arrow.heic").read_bytes()
+    else:
+        file = save(cat(), "TIFF")
+    page.goto(site.url)
+    expect(top_labels(page)).to_have_count(1)
+    choose_file(page, "#photo", f"photo.{kind}", file)
+    expect(page.locator("#photo-credit")).to_have_text(f"photo.{kind}")
+    expect(top_labels(page)).to_have_text([site.http.post("/classify", content=file).json()["label"]])
 
-    jobs = page.locator("article").filter(has_text=dataset.locator("small").inner_text())
-    press(page, "Start")
-    suite = jobs.filter(has_not_text="1 attack")
-    expect(suite).to_have_count(1)
-    press(page, "Add an attack")
-    page.locator("#attacks .method").select_option("fgsm")
-    page.get_by_label("Adapted").press("Space")
-    press(page, "Start")
-    expect(suite.locator(".progress")).to_contain_text("left")
-    suite.get_by_role("button", name="Cancel").press("Enter")
-    expect(suite.locator(".badge")).to_have_text("cancelled")
-    check_layout(page, "running")
-    suite.get_by_role("button", name="Delete").press("Enter")
-    expect(suite).to_have_count(0)
-
-    expect(jobs).to_contain_text("classifier fgsm 4/255, adapted")
-    expect(jobs.locator(".badge")).to_have_text("finished")
-    expect(jobs.get_by_role("row", name="The whole defence")).to_contain_text("not run")
-    expect(jobs).to_contain_text("No adaptive attack was run")
-    check_layout(page, "finished")
-    with page.expect_download() as download:
-        jobs.get_by_role("button", name="CSV").press("Enter")
-    assert b"fgsm" in download.value.path().read_bytes()
-
-    jobs.get_by_role("link", name="Open the report").press("Enter")
-    picture = page.frame_locator("iframe").locator("img").first
-    expect(picture).to_have_js_property("naturalWidth", 224)
-    check_layout(page, "report")
+    original, purified = page.locator("#photo-panels img").all()
+    purified_file = Image.open(io.BytesIO(site.http.post("/purify", content=file).content))
+    for image, expected in [(original, decode(file, site.profile.manifest.input)), (purified, purified_file)]:
+        assert np.array_equal(np.reshape(image.evaluate(READ_PIXELS), (128, 128, 4))[..., :3], expected)
+    assert original.bounding_box()["y"] == purified.bounding_box()["y"]
 
 
-def test_with_api_keys_the_page_loads_and_asks_for_one(page, deployment, distributed):
-    gateway = deployment.start("gateway", redis_url=distributed.settings["redis_url"], api_keys="key")
-    page.goto(gateway.url)
-    expect(page.locator("#service-error")).to_contain_text("Sign in first")
+def test_decoding_has_the_limits_of_any_other_call(site):
+    site.restart(api_keys=["key"], rate_limit=2, max_upload_mb=1)
+    key = {"Authorization": "Bearer key"}
+    problem(site.http.post("/decode", content=CAT, headers={"Authorization": ""}), 401, "unauthorized")
+    problem(site.http.post("/decode", content=bytes(2**20 + 1)), 413, "upload_too_large")
+    problem(site.http.post("/decode", content=CAT[:999]), 422, "corrupt_image")
+    statuses = [site.http.post("/decode", content=CAT, headers=key).status_code for _ in range(3)]
+    assert statuses == [200, 200, 429]
+
+
+def test_errors_are_in_words_and_a_photo_can_be_tried_again(page, site):
+    page.goto(site.url)
+    expect(top_labels(page)).to_have_count(1)
+    choose_file(page, "#photo", TAG, CAT[:999])
+    expect(page.locator("#photo-error")).to_have_text("The JPEG file is truncated or corrupt.")
+    expect(page.locator("#photo-credit")).to_have_text(TAG)
+    expect(page.locator("#photo-retry")).to_be_hidden()
+    check_layout(page, "bad-photo")
+
+    page.context.set_offline(True)
+    drop = "d => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(d)], 'x')); return t }"
+    page.dispatch_event("main", "drop", {"dataTransfer": page.evaluate_handle(drop, list(DOG))})
+    expect(page.locator("#photo-error")).to_contain_text("cannot be reached")
+    page.context.set_offline(False)
+    press(page, "Try again")
+    expect(top_labels(page)).to_have_text([site.http.post("/classify", content=DOG).json()["label"]])
+
+    press(page, "Sign in")
+    page.keyboard.type("wr\u00f6ng\u2603\n")
+    expect(page.locator("dialog .error")).to_have_text("The service does not know that token.")
+    check_layout(page, "sign-in")
+
+
+def test_only_purifiers_that_a_worker_serves_are_offered(page, site):
+    open_as_admin(page, site.url)
+    expect(page.locator("#purifier option")).to_have_text(["jpeg", "wiener"])
+    expect(page.locator("#purifiers label")).to_have_text(["none", "jpeg", "wiener"])
+
+    site.restart(worker_purifiers=["none", "jpeg", "sd"])
+    page.get_by_role("link", name="Evaluations").click()
+    expect(page.locator("#purifier option")).to_have_text(["jpeg", "sd"])
+    expect(page.locator("#purifiers label")).to_have_text(["none", "jpeg", "wiener", "sd"])
+
+
+def test_the_form_offers_exactly_the_attacks_that_each_threat_allows(page, site):
+    open_as_admin(page, site.url)
+    # This profile's classifier is the usual surrogate, so it has none to transfer from.
+    threats = [threat for threat in get_args(Threat) if threat != "transfer"]
+    expect(page.locator("#threats code")).to_have_text(threats)
+    for threat in threats:
+        page.check(f"[name=threat][value={threat}]")
+        offered = page.locator("[name=method] option").evaluate_all("all => all.map(option => option.value)")
+        assert offered == [
+            name for name, attack in ATTACKS.items() if threat in attack.threats and not attack.universal
+        ]
+
+
+def test_a_double_click_makes_one_attack_and_cancelling_leaves_nothing(page, site):
+    site.jobs_may_run.clear()
+    open_as_admin(page, site.url)
+    page.locator("#attack summary").click()
+    page.locator("#attack [name=steps]").fill("3")
+    page.locator("#attack-button").dblclick(delay=50)
+    expect(page.locator("#attack-progress")).to_contain_text("Waiting")
+    expect(page.locator("#attack-button[aria-busy=true]")).to_have_text("Attacking")
+    check_layout(page, "attacking")
+    [job] = site.listed("evaluations")
+    assert (job["status"], job["spec"]["attacks"][0]["steps"], len(site.listed("datasets"))) == ("queued", 3, 1)
+
+    press(page, "Cancel")
+    expect(page.locator("#attack-button")).to_have_text("Attack")
+    assert site.listed("evaluations") == site.listed("datasets") == []
+
+
+def test_an_attack_goes_on_through_failed_polls_and_a_restart(page, site):
+    start_held_attack(page, site)
+    banner = page.locator("#connection")
+    for fail in (lambda route: route.abort(), lambda route: route.fulfill(status=502, body="<h1>Bad gateway</h1>")):
+        page.route("**/admin/evaluations/*", fail)
+        expect(banner).to_contain_text("Reconnecting")
+        page.unroute("**/admin/evaluations/*")
+        expect(banner).to_be_hidden()
+
+    site.stop()
+    expect(banner).to_contain_text("Reconnecting")
+    check_layout(page, "reconnecting")
+    site.restart()
+    site.jobs_may_run.set()
+    expect(page.locator(".verdict")).to_be_visible()
+    expect(banner).to_be_hidden()
+    assert site.listed("evaluations") == site.listed("datasets") == []
+
+
+def test_the_service_deletes_the_photo_of_an_attack_that_it_was_stopped_during(page, site, monkeypatch):
+    start_held_attack(page, site)
+    site.stop()
+    page.close()
+    store = site.settings.home / "store"
+
+    def files():
+        return [*store.glob("datasets/*"), *store.glob("evaluations/*")]
+
+    assert len(files()) == 2
+    monkeypatch.setattr(sweep, "time", SimpleNamespace(time=lambda: time.time() + 15 * 60 + 1))
+    site.restart()
+    eventually(lambda: not files())
+
+
+def test_under_the_query_threat_the_answer_shown_is_the_one_that_the_attacker_was_told(page, site):
+    def tell_goldfish(route):
+        report = route.fetch().json()
+        specs.extend(report["spec"]["attacks"])
+        told = {"predictions": [[1] for _ in report["predictions"]], "class_names": {"1": "goldfish"}}
+        route.fulfill(json=report | told)
+
+    specs = []
+    page.route("**/report?format=json", tell_goldfish)
+    open_as_admin(page, site.url)
+    page.check("[name=threat][value=query]")
+    page.select_option("[name=method]", "retry")
+    page.locator("#attack summary").click()
+    page.select_option("#attack [name=form]", "grey")
+    for option in ("steps", "tries"):
+        page.fill(f"#attack [name={option}]", "2")
+    press(page, "Attack")
+    expect(page.locator(".verdict.bad")).to_contain_text("to “goldfish”")
+    assert [(spec["threat"], spec["form"], spec["tries"]) for spec in specs] == [("query", "grey", 2)]
+    check_layout(page, "attacked-query")
+
+
+def test_a_changed_token_is_asked_for_and_the_attack_goes_on(page, site):
+    start_held_attack(page, site)
+    site.restart(admin_token="new-token")
+    expect(page.locator("dialog")).to_contain_text("no longer accepts your token", use_inner_text=True)
+    check_layout(page, "token-changed")
+    enter_token(page, "new-token")
+    site.jobs_may_run.set()
+    expect(page.locator(".verdict")).to_be_visible()
+
+    site.restart()  # This time the user declines, and is a guest.
+    page.get_by_role("link", name="goldfish").click()
+    page.locator("dialog").get_by_role("button", name="Cancel").click()
+    expect(page.locator("#account")).to_have_text("Sign in")
+    expect(top_labels(page)).to_have_text(["goldfish"])
+
+
+def test_with_api_keys_the_page_loads_and_asks_for_one(page, site):
+    site.restart(api_keys=["key"])
+    page.goto(f"{site.url}/#try/goldfish")
+    expect(page.locator("#locked-view")).to_contain_text("needs an API key", use_inner_text=True)
     check_layout(page, "needs-key")
-    sign_in(page, "key")
-    expect(page.locator("#photo-panels .label").first).to_have_text("espresso")
+    press(page, "Enter a token")
+    page.keyboard.type("key\n")
+    expect(top_labels(page)).to_have_text(["goldfish"])
     expect(page.locator("#attack")).to_be_hidden()
 
 
-def test_the_api_viewer_needs_no_cdn(page):
-    page.goto("/docs")
-    expect(page.locator("[data-path='/classify/batch']")).to_be_visible()
-    check_layout(page, "docs")
+def test_a_verdict_claims_success_only_for_a_real_recovery(page, site):
+    threats = {threat["name"]: threat for threat in site.http.get("/info").json()["threats"]}
+    page.goto(f"{site.url}/static/icon.svg")
+    script = "async ([threat, ...pairs]) => (await import('./verdict.js')).verdict(threat, ...pairs).tone"
+    for threat, classes, tone in [
+        ("classifier", (1, 2, 1, 1), "good"),
+        ("classifier", (1, 1, 1, 1), "neutral"),  # The attack fooled nobody.
+        ("classifier", (1, 2, 3, 3), "neutral"),  # The defence disagreed to begin with.
+        ("classifier", (1, 2, 1, 3), "bad"),
+        ("query", (1, 2, 1, 1), "neutral"),
+        ("adaptive", (1, 2, 1, 1), "neutral"),
+        ("adaptive", (1, 1, 1, 2), "bad"),
+    ]:
+        answers = [{"class_id": number, "label": str(number)} for number in classes]
+        assert page.evaluate(script, [threats[threat], answers[:2], answers[2:]]) == tone

@@ -1,115 +1,137 @@
-// Step 2 of "Try it". An attack is an ordinary evaluation of one image, deleted once its image is back.
-import { attackSpec, blob, cancel, isActive, json, remove, service, sleep, submit, takesEpsilon, uploadDataset } from "./api.js";
-import { pngIn, tarOf } from "./archives.js";
-import { $, button, el, options, reporting, save, showProgress } from "./dom.js";
-import { difference, look, panel, picture, predictions, showPanels } from "./panels.js";
+// Step 2 of "Try it": attack the photo, and show what the classifier says with and without the purifier.
+import { craft } from "./craft.js";
+import { $, button, el, facts, fill, reporting, save, whileBusy } from "./dom.js";
+import { duration } from "./format.js";
+import { OptionFields, USUAL_THREAT, defaultsOf, setMethods, threatNamed } from "./options.js";
+import { classify, difference, panel, picture, predictions, purify, showPanels } from "./panels.js";
+import { onService, service } from "./service.js";
 import { verdict } from "./verdict.js";
 
 const form = $("#attack");
-const { method, epsilon, threat } = form.elements;
-const stored = new Set(); // What running attacks have put on the service, as {dataset, job}.
-let target = null;
-let running = null;
+const { method, epsilon } = form.elements;
+// The slider is in 255ths, which is L-infinity, and the photo is sent at the classifier's size.
+const options = new OptionFields(["epsilon", "norm", "full_size"]);
+let target = null; // The photo's PNG, with the bare and the defended answer on it.
+let running = new AbortController();
 
-export function setUpAttack() {
-  method.replaceChildren(...options(service.attacks.filter((attack) => !attack.universal).map(({ name }) => name), "pgd"));
-  showControls();
-  if (service.admin) {
-    JSON.parse(localStorage.getItem("leftovers") ?? "[]").forEach(discard);
-    localStorage.removeItem("leftovers");
-  }
-}
+const chosenThreat = () => $("#threats :checked")?.value;
+
+onService(() => {
+  const names = service.threats.map(({ name }) => name);
+  const chosen = [chosenThreat(), USUAL_THREAT].find((name) => names.includes(name));
+  const choice = ({ name, title, description }) =>
+    el(
+      "label.choice",
+      el("input", { type: "radio", name: "threat", value: name, checked: name === chosen }),
+      el("b", title),
+      el("span", description, " ", el("code", name)),
+    );
+  fill($("#threats"), service.threats.map(choice));
+  showMethods();
+});
 
 export function setTarget(photo) {
   target = photo;
-  reset();
+  clear();
+  showControls();
 }
 
-function reset() {
-  running?.abort();
-  running = null;
+function clear() {
+  running.abort();
   $("#attack-error").textContent = "";
-  $("#verdict").replaceChildren();
+  fill($("#verdict"));
   showPanels($("#attack-panels"));
+}
+
+function showMethods() {
+  setMethods(method, chosenThreat(), service.attacks.filter((attack) => !attack.universal));
   showControls();
 }
 
 function showControls() {
-  epsilon.disabled = !takesEpsilon(method.value);
+  const defaults = defaultsOf(method.value, chosenThreat());
+  options.show(defaults);
+  epsilon.disabled = !("epsilon" in defaults);
   $("#epsilon-shown").textContent = epsilon.disabled ? "no limit" : `${epsilon.value}/255`;
-  $("#attack-button").textContent = running ? "Cancel" : "Attack";
   $("#attack-button").disabled = !target;
-  $("#attack-progress").hidden = !running;
+  $("#attack-target").textContent = target
+    ? `The attacker's aim: any answer but “${target.bare.label}”.`
+    : "Choose a photo first.";
+}
+
+async function start() {
+  clear();
+  running = new AbortController();
+  $("#attack-progress").hidden = false;
+  try {
+    await attack(running.signal);
+  } finally {
+    $("#attack-progress").hidden = true;
+  }
 }
 
 async function attack(signal) {
-  const { bare, defended } = target;
-  const { purifier } = defended.answer;
-  const spec = attackSpec(method.value, threat.value, epsilon.value);
-  const file = await craft(bare.image, { purifiers: [purifier], attacks: [spec], votes: 1 }, signal);
-  const fooled = await look(file, "none", { signal });
-  const rinsed = await look(file, purifier, { signal });
-  const { canvas, largest, gain } = await difference(bare.image, file);
+  const { original, bare, defended } = target;
+  const { purifier } = defended;
+  const threat = threatNamed(chosenThreat());
+  const spec = { name: method.value, threat: threat.name, ...options.values() };
+  if (!epsilon.disabled) spec.epsilon = `${epsilon.value}/255`;
+
+  const evaluation = { purifiers: [purifier], attacks: [spec], votes: 1 };
+  const { attacked, answer } = await craft(original, evaluation, signal, progress());
+  const request = { signal, patient: true };
+  const fooled = await classify(attacked, "none", request);
+  // Here what counts is what the attacker was told. `/classify` need not repeat it, since the admin is not guarded.
+  const guarded = threat.name === "query";
+  const rinsed = guarded ? answer : await classify(attacked, purifier, request);
+  const purified = await purify(attacked, purifier, request);
+  const { canvas, largest, gain } = await difference(original, attacked);
   signal.throwIfAborted();
-  const outcome = verdict(spec.threat, [bare.answer, fooled.answer], [defended.answer, rinsed.answer]);
-  $("#verdict").replaceChildren(el(`div.verdict.${outcome.tone}`, el("b", outcome.headline), el("p", outcome.text)));
-  const download = button("Download the attacked PNG", () => save(file, "attacked.png"));
-  const about = el("p.note", `${spec.name}, under the ${spec.threat} threat. No pixel moved by more than ${largest}/255.`);
+
+  const outcome = verdict(threat, [bare, fooled], [defended, rinsed]);
+  const about = facts(
+    ["The photo", bare.label],
+    ["The attacker had", threat.title],
+    ["The method", [spec.name, spec.epsilon].filter(Boolean).join(", ")],
+    ["The defence", `${purifier}, before ${service.model}`],
+  );
+  fill($("#verdict"), el(`div.verdict.${outcome.tone}`, el("b", outcome.headline), el("p", outcome.text), about));
+  const download = button("Download the attacked PNG", () => save(attacked, "attacked.png"));
+  const size = el("p.note", `No pixel moved by more than ${largest}/255.`);
   showPanels(
     $("#attack-panels"),
-    panel("The attack", `magnified ${gain} times`, canvas, about, download),
-    panel("Attacked", "the bare classifier says", picture(file, "The attacked photo"), predictions(fooled.answer, outcome.bareKept)),
-    panel("Then purified", `by ${purifier}`, picture(rinsed.image, "The attacked photo, purified"), predictions(rinsed.answer, outcome.kept)),
+    panel("The attack", `magnified ${gain} times`, canvas, size, download),
+    panel("Without the defence", "the attacked photo", picture(attacked, "The attacked photo"), predictions(fooled, bare)),
+    panel(
+      "With the defence",
+      `purified by ${purifier}`,
+      picture(purified, "The attacked photo, purified"),
+      predictions(rinsed, defended),
+      guarded && el("p.note", "This is what the attacker was told, through the guard against repeated queries."),
+    ),
   );
   $("#verdict").scrollIntoView();
 }
 
-async function craft(png, spec, signal) {
-  const made = {};
-  stored.add(made);
-  try {
-    made.dataset = (await uploadDataset(tarOf("photo.png", png))).id;
-    let job = await submit({ dataset: made.dataset, ...spec });
-    made.job = job.id;
-    while (isActive(job)) {
-      signal.throwIfAborted();
-      // One image is one shard, so there is no finer progress to show.
-      showProgress($("#attack-progress"), { ...job, progress: 0 });
-      if (job.status === "running") $("#attack-progress span").textContent = "Attacking";
-      await sleep(0.3);
-      job = await json(`admin/evaluations/${job.id}`, { signal });
-    }
-    if (job.status !== "finished") throw new Error(job.error ?? "The attack was cancelled.");
-    return await pngIn(await blob(`admin/evaluations/${job.id}/images`, { signal }));
-  } finally {
-    await discard(made);
-    stored.delete(made);
-  }
+/** One image is one shard, so there is no share done to show, only the time. */
+function progress() {
+  const started = Date.now();
+  const status = $("#attack-progress span");
+  status.textContent = "Sending the photo";
+  return (job) => {
+    const doing = job.status === "queued" ? "Waiting for a job worker to load the models" : "Attacking";
+    status.textContent = `${doing}: ${duration((Date.now() - started) / 1000)}`;
+  };
 }
 
-/** Whatever cannot be removed now stays in the lists under Evaluations, where the admin can delete it. */
-async function discard({ dataset, job }) {
-  const ignore = () => {};
-  if (job) await cancel(job).then(() => remove("evaluations", job)).catch(ignore);
-  if (dataset) await remove("datasets", dataset).catch(ignore);
-}
-
-form.oninput = showControls;
-form.onsubmit = async (event) => {
-  event.preventDefault();
-  const cancelling = running;
-  reset();
-  if (cancelling) return;
-  const { signal } = (running = new AbortController());
-  showProgress($("#attack-progress"), { status: "queued" });
-  showControls();
-  await reporting($("#attack-error"), () => attack(signal));
-  if (!signal.aborted) running = null;
-  showControls();
+$("#attack-options").append(options.element);
+$("#threats").onchange = showMethods;
+method.onchange = epsilon.oninput = showControls;
+$("#attack-cancel").onclick = () => {
+  running.abort();
+  $("#attack-button").focus();
 };
-
-// A closing page can send requests, but not one after another. The next visit finishes the cleaning.
-addEventListener("pagehide", () => {
-  for (const { job } of stored) if (job) cancel(job, { keepalive: true });
-  if (stored.size) localStorage.setItem("leftovers", JSON.stringify([...stored]));
-});
+form.onsubmit = (event) => {
+  event.preventDefault();
+  reporting($("#attack-error"), () => whileBusy($("#attack-button"), "Attacking", start));
+};

@@ -3,28 +3,25 @@
 const ONE_PHOTO = "One photo proves little: an evaluation measures many.";
 const NEXT = "This attacker did not have the purifier. Now try one who has the whole defence.";
 
-/** Each pair holds the answers before and after the attack. */
+/** `threat` is an entry of `/info`. Each pair holds the answers before and after the attack. */
 export function verdict(threat, [bare, fooled], [defended, rinsed]) {
-  const bareKept = fooled.class_id === bare.class_id;
-  const kept = rinsed.class_id === defended.class_id;
-  const say = (tone, headline, text) => ({ tone, headline, text, bareKept, kept });
-  const moved = `The defended answer went from “${defended.label}” to “${rinsed.label}”.`;
+  const say = (tone, headline, text) => ({ tone, headline, text });
   if (defended.class_id !== bare.class_id) {
-    const text = `Before any attack, the bare classifier said “${bare.label}” and the defended one “${defended.label}”.`;
+    const text = `Before any attack, the classifier alone said “${bare.label}” and the defended one “${defended.label}”.`;
     return say("neutral", "This photo is no fair test.", `${text} Choose one on which they agree.`);
   }
-  if (!kept) {
-    const why = threat === "adaptive" ? "Expect this from an attacker who has the whole defence." : ONE_PHOTO;
-    return say("bad", "The attack beat the defence.", `${moved} ${why}`);
+  if (rinsed.class_id !== defended.class_id) {
+    const why = threat.name === "adaptive" ? "Expect this from an attacker who has the whole defence." : ONE_PHOTO;
+    return say("bad", "The attack beat the defence.", `The defended answer went from “${defended.label}” to “${rinsed.label}”. ${why}`);
   }
-  if (threat === "adaptive") {
+  if (threat.targets_defence) {
     const text = `The answer is still “${rinsed.label}”, but that is no guarantee. More steps or a larger epsilon may well win.`;
     return say("neutral", "The defence held, this once.", text);
   }
-  if (bareKept) {
-    const text = `Even the bare classifier still says “${bare.label}”, so this shows nothing about the defence. Try a larger epsilon.`;
+  if (fooled.class_id === bare.class_id) {
+    const text = `Even the classifier alone still says “${bare.label}”, so this shows nothing about the defence. Try a larger epsilon.`;
     return say("neutral", "The attack failed by itself.", text);
   }
-  const text = `The bare classifier went from “${bare.label}” to “${fooled.label}”. Purified, the photo is “${rinsed.label}” again.`;
+  const text = `The classifier alone went from “${bare.label}” to “${fooled.label}”. Purified, the photo is “${rinsed.label}” again.`;
   return say("good", "Purifying undid this attack.", `${text} ${NEXT}`);
 }

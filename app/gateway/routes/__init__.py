@@ -22,5 +22,5 @@ def routers(service: Service) -> list[APIRouter]:
         evaluation_routes(evaluations, service.profile, service.dispatcher),
         info_routes(service),
         kserve_routes(service),
-        console_routes(),
+        console_routes(service),
     ]

@@ -1,50 +1,86 @@
 """The web console and the API viewer. Every file comes from the installed packages, and none from a CDN."""
 
+import json
 from importlib.resources import files
 from pathlib import Path
 
-from fastapi import APIRouter
+from fastapi import APIRouter, Request, Response
 from fastapi.responses import FileResponse
 
+from pixrinse.app.gateway.bodies.uploads import documented_body, read_images
+from pixrinse.app.gateway.service import Call, Service
+from pixrinse.app.schemas import Options
 from pixrinse.models.errors import CallerError
+from pixrinse.models.images import encode_png
+from pixrinse.models.profile import Profile
 
 CONSOLE = Path(str(files("pixrinse.app") / "console"))
 SWAGGER = Path(str(files("fastapi_offline") / "static"))
-SAMPLES = sorted(Path(str(files("pixrinse.models") / "samples")).glob("*.jpg"))
 
-POLICY = (
-    "default-src 'none'; script-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
-    "frame-ancestors 'none'; "
+POLICY = "default-src 'none'; script-src 'self'; connect-src 'self'; base-uri 'none'; form-action 'none'; "
+STRICT = POLICY + (
+    "style-src 'self'; img-src 'self' data: blob:; frame-src 'self'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
 )
-STRICT = POLICY + "style-src 'self'; img-src 'self' blob:; require-trusted-types-for 'script'"
-# Swagger UI and reports carry their styles and pictures inline. No page may run an inline script.
-INLINE_STYLES = POLICY + "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:"
+# Swagger UI and reports carry their styles inline. No page may run an inline script.
+INLINE_STYLES = POLICY + "style-src 'self' 'unsafe-inline'; img-src 'self' data: blob:; "
+POLICIES = {
+    "docs.html": INLINE_STYLES + "frame-ancestors 'none'",
+    "report.html": INLINE_STYLES + "frame-ancestors 'self'",
+}
 # What the system would guess may be missing, or on Windows wrong.
-TYPES = {".js": "text/javascript", ".css": "text/css", ".svg": "image/svg+xml", ".webp": "image/webp"}
+TYPES = {
+    ".js": "text/javascript",
+    ".json": "application/json",
+    ".css": "text/css",
+    ".svg": "image/svg+xml",
+    ".webp": "image/webp",
+}
 
 
-def console_routes() -> APIRouter:
-    router = APIRouter(include_in_schema=False)
-    assets = {path.name: path for path in [*CONSOLE.iterdir(), *SAMPLES, *SWAGGER.glob("swagger-ui*")]}
+def known_samples(profile: Profile) -> list[str]:
+    """The file names of the sample photos that show one of the profile's classes."""
+    samples = json.loads((CONSOLE / "samples/samples.json").read_text("utf-8"))
+    return [sample["file"] for sample in samples if sample["label"] in profile.labels]
 
-    @router.api_route("/static/{name}", methods=["GET", "HEAD"])
+
+def console_routes(service: Service) -> APIRouter:
+    router = APIRouter()
+    paths = [*CONSOLE.rglob("*"), *SWAGGER.glob("swagger-ui*")]
+    assets = {path.name: path for path in paths if path.is_file()}
+
+    @router.api_route("/static/{name}", methods=["GET", "HEAD"], include_in_schema=False)
     async def asset(name: str) -> FileResponse:
-        if not (path := assets.get(name)):
+        if name not in assets:
             raise CallerError("not_found", "There is no such file.")
         headers = {
-            "Content-Security-Policy": INLINE_STYLES if name in ("docs.html", "report.html") else STRICT,
+            "Content-Security-Policy": POLICIES.get(name, STRICT),
             "X-Content-Type-Options": "nosniff",
             "Referrer-Policy": "no-referrer",
             "Cache-Control": "no-cache",
         }
-        return FileResponse(path, headers=headers, media_type=TYPES.get(path.suffix))
+        return FileResponse(assets[name], headers=headers, media_type=TYPES.get(assets[name].suffix))
 
-    @router.api_route("/", methods=["GET", "HEAD"])
+    @router.api_route("/", methods=["GET", "HEAD"], include_in_schema=False)
     async def console() -> FileResponse:
         return await asset("index.html")
 
-    @router.api_route("/docs", methods=["GET", "HEAD"])
+    @router.api_route("/docs", methods=["GET", "HEAD"], include_in_schema=False)
     async def docs() -> FileResponse:
         return await asset("docs.html")
+
+    @router.post(
+        "/decode",
+        tags=["inference"],
+        openapi_extra=documented_body(),
+        response_class=Response,
+        responses={200: {"description": "The decoded image.", "content": {"image/png": {}}}},
+    )
+    async def decode(request: Request) -> Response:
+        """The image as the purifier would receive it: upright, in sRGB, at the input size, and not purified."""
+        [data] = await read_images(request, 1)
+        call = await Call.decode(service, data, Options(), request.state.caller, request.state.request_id)
+        png = await service.codecs.run(call.caller, lambda: encode_png(call.sample.pixels))
+        return Response(png, media_type="image/png")
 
     return router
