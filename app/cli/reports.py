@@ -36,7 +36,7 @@ def parse_report(data: bytes, name: str) -> Report:
 
 
 def show_report(report: Report) -> None:
-    _show_table(results_table(report))
+    show_table(results_table(report))
     for warning in report.warnings:
         typer.echo(printable(f"Warning: {warning}"))
     for sentence in ["", *report.recommendation]:
@@ -44,10 +44,10 @@ def show_report(report: Report) -> None:
 
 
 def show_comparison(comparison: Comparison) -> None:
-    _show_table(comparison_table(comparison))
+    show_table(comparison_table(comparison))
     if comparison.changes:
         typer.echo(f"\nChanged answers: {min(comparison.changes, CHANGES_SHOWN)} of {comparison.changes:,}.")
-        _show_table(changes_table(comparison, CHANGES_SHOWN))
+        show_table(changes_table(comparison, CHANGES_SHOWN))
     for sentence in ["", *comparison.notes, comparison.text]:
         typer.echo(printable(sentence))
 
@@ -85,7 +85,7 @@ def save(path: Path, chunks: Iterable[bytes]) -> None:
         file.writelines(chunks)
 
 
-def _show_table(table: Table) -> None:
+def show_table(table: Table) -> None:
     lines = [list(map(printable, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:

@@ -178,10 +178,10 @@ def may_mirror(base: "Profile", asked: bool | None) -> bool:
 
 
 def say_done(out: Path, scores: "Scores | None") -> None:
-    from pixrinse.app.cli.reports import _show_table
+    from pixrinse.app.cli.reports import show_table
 
     if scores:
-        _show_table(scores.table())
+        show_table(scores.table())
         typer.echo(scores.method())
     typer.echo(f"Done. To serve it, set PIXRINSE_PROFILE to {out.resolve()}")
 
