@@ -22,7 +22,15 @@ from services import ADMIN, ROOT, Deployment, eventually, free_port, program
 
 KEY, SECRET, PASSWORD = "key-of-the-trials", "secret-of-the-trials", "password-of-the-trials"
 CALLER = {"Authorization": f"Bearer {KEY}"}
-IMAGES = [save(np.random.default_rng(n).integers(0, 60 + 3 * n, (32, 32, 3), np.uint8)) for n in range(64)]
+
+
+def mosaic(number):
+    """Random blocks of colour. Finer noise would average out, and the guard would find the images alike."""
+    blocks = np.random.default_rng(number).integers(0, 120 + 2 * number, (8, 8, 3), np.uint8)
+    return save(blocks.repeat(4, 0).repeat(4, 1))
+
+
+IMAGES = [mosaic(number) for number in range(64)]
 DATASET = zipped({f"{number}.png": image for number, image in enumerate(IMAGES)})
 
 
