@@ -118,7 +118,7 @@ def test_a_finished_job_is_compared_gated_and_sets_the_next_estimate(http, finis
     path, job = finished
     comparison = http.get(f"{path}/comparison", params={"baseline": job["id"]}, headers=ADMIN).json()
     assert (comparison["regressed"], comparison["changed"], len(comparison["rows"])) == (False, [], 18)
-    assert b"<failure" in http.get(f"{path}/report?format=junit&fail_under=1", headers=ADMIN).content
+    assert b"worst-case accuracy of jpeg" in http.get(f"{path}/report?format=junit&fail_under=1", headers=ADMIN).content
     assert "Recommendation" in http.get(f"{path}/report?format=markdown", headers=ADMIN).text
     estimate = http.post("/admin/evaluations/estimate", json=job["spec"], headers=ADMIN).json()
     assert (estimate["images"], estimate["measured"]) == (3, True)

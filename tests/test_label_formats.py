@@ -10,8 +10,10 @@ import pytest
 from archives import DARK, EXPECTED, FLAT, LIGHT, PROFILE, npz, parquet, read, refusal, shard, tarred, workbook
 
 from pixrinse.models.datasets.contents import images_in
+from pixrinse.models.datasets.labelled import read_labelled
 from pixrinse.models.datasets.tables import table
 from pixrinse.models.errors import CallerError
+from pixrinse.models.geometry import Geometry
 
 from pictures import zipped
 
@@ -229,3 +231,11 @@ def test_damaged_datasets_give_images_or_a_callers_error(request):
         except Exception as error:
             raise AssertionError(f"seed {seed}") from error
         seed += 1
+
+
+def test_a_sample_of_a_labelled_dataset_keeps_each_images_label(tmp_path):
+    files = {f"{name}/{number}.png": data for name, data in [("dark", DARK), ("light", LIGHT)] for number in range(9)}
+    (tmp_path / "set.zip").write_bytes(zipped(files))
+    data = read_labelled(tmp_path / "set.zip", Geometry(size=8, resize=8), limit=5)
+    assert len(data.labels) == 5
+    assert data.pixels[:, 0, 0, 0].tolist() == [(10, 200)[label] for label in data.labels]

@@ -1,6 +1,7 @@
 """Labelled images to train on, whose classes need not be any profile's."""
 
 import logging
+import random
 import tempfile
 from dataclasses import dataclass
 from hashlib import file_digest
@@ -37,20 +38,30 @@ class Labelled:
 
 
 def read_labelled(
-    source: Path, geometry: Geometry, names: list[list[str]] | None = None, options: LabelOptions | None = None
+    source: Path,
+    geometry: Geometry,
+    names: list[list[str]] | None = None,
+    options: LabelOptions | None = None,
+    limit: int | None = None,
 ) -> Labelled:
-    """Without `names`, the classes are whatever the folders or the table of labels call them."""
+    """Without `names`, the classes are whatever the folders or the table of labels call them.
+
+    With `limit`, only that many images are decoded. They are a random sample, and the same one each time.
+    """
     options = options or LabelOptions()
     with survey(source, options.split) as contents, tempfile.TemporaryFile() as scratch:
         labeller = Labeller(contents, options, Classes(names or [], options.first_index))
         # In a label file, a comma would start another name.
         names = names or [[" ".join(name.replace(",", " ").split())] for name in labeller.class_names()]
         labelling = labeller.label(Classes(names, options.first_index))
-        decoded = decode_images(contents, labelling.labels, geometry, scratch)
+        chosen = list(labelling.labels)
+        if limit and limit < len(chosen):
+            chosen = random.Random(0).sample(chosen, limit)
+        decoded = decode_images(contents, chosen, geometry, scratch)
         if not decoded.images:
             raise no_images(decoded.skipped)
         found = [labelling.labels[name] for name in decoded.images]
-        if len(set(found)) < 2:
+        if len(set(labelling.labels.values() if limit else found)) < 2:
             message = f"{source} must hold at least two classes: a folder for each, or a labels.csv."
             raise CallerError("bad_labels", message)
         labels = np.array(found, np.int64)

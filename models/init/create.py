@@ -69,7 +69,9 @@ def create_profile(request: Request, out: Path, say: Say = print) -> Profile:
 
         scored = None
         if request.data:
-            data = read_labelled(request.data, found.preprocessing.geometry, names, request.label_options)
+            data = read_labelled(
+                request.data, found.preprocessing.geometry, names, request.label_options, request.limit
+            )
             scored = _check(Sample.of(data, request.limit), found, classifier, names, say)
         mirror = _may_mirror(names, classifier, scored, say) if request.mirror is None else request.mirror
 

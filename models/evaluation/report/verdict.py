@@ -4,6 +4,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from statistics import fmean
+from typing import get_args
 
 import numpy as np
 from numpy.typing import NDArray
@@ -45,7 +46,7 @@ class Evidence:
         return [name for name in self.clean if name != "none"]
 
     def threats(self, purifier: str) -> list[Threat]:
-        return [threat for name, threat in self.survived if name == purifier]
+        return [threat for threat in get_args(Threat) if (purifier, threat) in self.survived]
 
 
 def surely_more(one: Flags, other: Flags) -> bool:
@@ -127,7 +128,7 @@ def _choice(evidence: Evidence, best: str | None, helps: bool) -> str:
     if best is None:
         return "Only the undefended classifier was tested, so no purifier can be recommended."
     if not helps:
-        return "No purifier can be recommended: none did clearly better than no defence."
+        return "No purifier can be recommended: there is no clear gain over no defence."
     if evidence.clean[best].sum() < HOLDS * evidence.clean["none"].sum():
         return f"{best} did best under attack, but use it only if you can bear its cost on clean images."
     return f"Use {best}."
