@@ -420,6 +420,22 @@ def test_options_that_do_not_fit_are_refused(tmp_path, options, reason):
         init(save_onnx(small_network(), tmp_path / "model.onnx"), tmp_path / "out", **options)
 
 
+def test_one_sigmoid_output_is_the_probability_of_the_second_class(tmp_path):
+    network = small_network(nn.Linear(5, 1), nn.Sigmoid())
+    profile, _ = init(save_onnx(network, tmp_path / "model.onnx"), tmp_path / "out")
+    torch.testing.assert_close(load_classifier(profile)(IMAGES).softmax(1)[:, 1:], network(NORMALISE(IMAGES)))
+
+
+def test_classes_without_names_take_those_of_the_data(tmp_path, swatches):
+    names = ["Zinc", "amber", "b10", "b2", "coral", "dusk"]  # As ImageFolder sorts them.
+    for index, name in enumerate(names):
+        shutil.copytree(swatches / str(index), tmp_path / "data" / name)
+    profile, printed = init(
+        nearest_colour(tmp_path / "model.onnx", NORMALISE), tmp_path / "out", data=tmp_path / "data"
+    )
+    assert profile.labels == names and "100% (54 of 54 images) undefended" in printed
+
+
 def test_a_folder_in_use_is_left_alone(tmp_path):
     with pytest.raises(CallerError, match="not empty"):
         init(save_onnx(small_network(), tmp_path / "model.onnx"), tmp_path)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -12,7 +13,7 @@ from pixrinse.models.datasets.records import LabelOptions
 from pixrinse.models.defence import load_defence
 from pixrinse.models.errors import CallerError, SetupError
 from pixrinse.models.init.check import Sample, likely_cause, score
-from pixrinse.models.init.labels import Names, choose_labels
+from pixrinse.models.init.labels import Names, choose_labels, classes_in
 from pixrinse.models.init.preprocessing import Overrides, describe_colour, describe_geometry
 from pixrinse.models.init.probes import answer_alike, probed, wrapped
 from pixrinse.models.init.sources import read_source
@@ -63,7 +64,8 @@ def create_profile(request: Request, out: Path, say: Say = print) -> Profile:
         found.preprocessing = request.overrides.applied_to(inferred)
         found.published &= found.preprocessing == inferred
         classifier = probed(found)
-        names, origin = choose_labels(classifier.classes, request.labels, found.labels)
+        in_data = partial(classes_in, request.data, request.label_options)
+        names, origin = choose_labels(classifier.classes, request.labels, found.labels, in_data)
         _describe(found, inferred, say)
         say("Classes", f"{len(names)}, {origin}")
 
@@ -86,7 +88,8 @@ def create_profile(request: Request, out: Path, say: Say = print) -> Profile:
 
 def _describe(found: Found, inferred: Preprocessing, say: Say) -> None:
     def origin(part: str, changed: bool) -> str:
-        return "As given" if changed else "From the model" if part in found.stated else "Assumed"
+        source = "From the model" if part in found.stated else "Assumed"
+        return f"{source}, apart from your options" if changed else source
 
     final = found.preprocessing
     reshaped = final.geometry != inferred.geometry

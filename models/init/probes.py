@@ -1,5 +1,7 @@
 """What can be learnt of a user's network by running it."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -7,6 +9,8 @@ from pixrinse.models.errors import SetupError
 from pixrinse.models.init.purifiers import SMALL
 from pixrinse.models.loading.kinds.base import Found, Preprocessing
 from pixrinse.models.networks.classifier import Classifier
+
+MOVES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Cat", "Alias", "Clone", "ToCopy")
 
 
 def wrapped(found: Found, preprocessing: Preprocessing, probabilities: bool = False) -> Classifier:
@@ -25,11 +29,13 @@ def probed(found: Found) -> Classifier:
     except SetupError as error:
         raise SetupError(error.code, f"{error.message}. If it was trained at another size, give --size.") from error
     images = _noise(size).requires_grad_()
-    scores = classifier(images)
+    outputs: list[Any] = []
+    with found.network.register_forward_hook(lambda network, inputs, output: outputs.append(output)):
+        scores = classifier(images)
     if not scores.isfinite().all():
         raise SetupError("bad_weights", "The model gives NaN or infinite scores.")
     if scores.requires_grad:
-        scores.square().sum().backward()
+        (scores * torch.arange(1, classifier.classes + 1)).sum().backward()  # A plain sum of probabilities has none.
     if images.grad is None or not images.grad.any():
         raise SetupError(
             "unknown_model",
@@ -37,10 +43,18 @@ def probed(found: Found) -> Classifier:
             "Give its float32 form: pixrinse quantises models itself.",
         )
     sums_to_one = bool((scores >= 0).all()) and torch.allclose(scores.sum(1), torch.ones(len(images)), atol=1e-3)
-    if sums_to_one:
+    if sums_to_one or _ends_in_sigmoid(outputs[-1]):
         classifier.probabilities = True
         found.notes.append("It gives probabilities, whose logarithms serve as logits.")
     return classifier
+
+
+def _ends_in_sigmoid(output: Any) -> bool:
+    """A sigmoid's values could pass for logits, so this goes by the last operation that did more than move them."""
+    operation = getattr(output, "grad_fn", None)
+    while operation and operation.name().startswith(MOVES):
+        operation = operation.next_functions[0][0]
+    return operation is not None and operation.name().startswith("Sigmoid")
 
 
 def fixed_size(classifier: Classifier, size: int, others: set[int]) -> int | None:
