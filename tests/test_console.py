@@ -1,4 +1,4 @@
-"""The console's first view, signing in, and the API viewer, in real Chromium."""
+"""The console's first view and signing in, in real Chromium."""
 
 # ruff: noqa: F811 (a test names the fixtures that this file imports)
 

@@ -2,6 +2,7 @@
 import { craft } from "./craft.js";
 import { $, button, el, facts, fill, reporting, save, whileBusy } from "./dom.js";
 import { duration } from "./format.js";
+import { reasonForWaiting } from "./jobs.js";
 import { OptionFields, USUAL_THREAT, defaultsOf, setMethods, threatNamed } from "./options.js";
 import { classify, difference, panel, picture, predictions, purify, showPanels } from "./panels.js";
 import { onService, service } from "./service.js";
@@ -119,8 +120,8 @@ function progress() {
   const status = $("#attack-progress span");
   status.textContent = "Sending the photo";
   return (job) => {
-    const doing = job.status === "queued" ? "Waiting for a job worker to load the models" : "Attacking";
-    status.textContent = `${doing}: ${duration((Date.now() - started) / 1000)}`;
+    const elapsed = duration((Date.now() - started) / 1000);
+    status.textContent = `${reasonForWaiting(job) ?? "Attacking"} (${elapsed})`;
   };
 }
 

@@ -35,9 +35,16 @@ function pairFor(id, newestFirst) {
   return !other || earlier.includes(other) ? [other?.id, id] : [id, other.id];
 }
 
-function verdict({ regressed, text, notes }) {
-  const headline = regressed ? "The new run is worse." : "No regression was found.";
-  return [el(`div.verdict.${regressed ? "bad" : "neutral"}`, el("b", headline), el("p", text)), notes.map((note) => el("p.flag", note))];
+function verdict(comparison) {
+  const [tone, headline] = headlineOf(comparison);
+  const notes = comparison.notes.map((note) => el("p.flag", note));
+  return [el(`div.verdict.${tone}`, el("b", headline), el("p", comparison.text)), notes];
+}
+
+function headlineOf({ regressed, rows }) {
+  if (regressed) return ["bad", "The new run is worse."];
+  if (rows.some((row) => row.new < row.old)) return ["warn", "Some figures fell, but chance could explain it."];
+  return ["good", "No figure fell."];
 }
 
 const attackOf = ({ threat, title }) => el("div", threatTitle(threat), threat && el("small", title));

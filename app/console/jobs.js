@@ -77,6 +77,11 @@ export function showStatus(element, job) {
   if (!isActive(job)) return;
   if (job.progress) $("progress", element).value = job.progress;
   const left = job.eta_seconds ? `, about ${duration(job.eta_seconds)} left` : "";
-  $(".progress span", element).textContent =
-    job.status === "queued" ? "Waiting for a job worker to load the models" : `${Math.floor(100 * job.progress)}%${left}`;
+  $(".progress span", element).textContent = reasonForWaiting(job) ?? `${Math.floor(100 * job.progress)}%${left}`;
+}
+
+/** Why an active job makes no progress, if it makes none. Its warnings say so, such as that the disk is full. */
+export function reasonForWaiting(job) {
+  if (job.warnings.length) return job.warnings.join(" ");
+  return job.status === "queued" ? "Waiting for a job worker to load the models" : null;
 }

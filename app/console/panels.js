@@ -43,7 +43,7 @@ export function predictions(answer, before) {
 
 function suspicion({ suspicious }) {
   if (suspicious === undefined) return null;
-  return suspicious ? el("p.flag", "Flagged as suspicious.") : el("p.note", "Not flagged. That is no proof that it is clean.");
+  return suspicious ? el("p.flag", "Flagged as suspicious. Some clean photos are, too.") : el("p.note", "Not flagged. That is no proof that it is clean.");
 }
 
 /** The change between two images of one size, magnified around grey. */
