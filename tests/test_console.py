@@ -34,7 +34,7 @@ from pixrinse.workers.store import sweep
 from pictures import cat, save
 from services import ADMIN, CAT, eventually, problem
 
-DOG = (SAMPLES / "dog.jpg").read_bytes()
+PARROT = (SAMPLES / "parrot.jpg").read_bytes()
 TAG = "<img src=x onerror=alert(1)>.jpg"
 READ_PIXELS = """async (image) => {
   await image.decode();
@@ -59,7 +59,7 @@ def start_held_attack(page, site):
 def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answers(page, embedded, profile):
     url = str(embedded.http.base_url)
     assert "default-src 'none'" in page.goto(url).headers["content-security-policy"]
-    expect(top_labels(page)).to_have_text(["golden retriever"])
+    expect(top_labels(page)).to_have_text(["lorikeet"])
     assert page.locator("#purifier option").all_inner_texts() == [profile.manifest.default_purifier]
     check_layout(page, "guest")
 
@@ -75,15 +75,15 @@ def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answe
     with page.expect_download() as download:
         press(page, "Download the attacked PNG")
     attacked = download.value.path().read_bytes()
-    change = np.asarray(Image.open(io.BytesIO(attacked)), int) - decode(DOG, profile.manifest.input)
+    change = np.asarray(Image.open(io.BytesIO(attacked)), int) - decode(PARROT, profile.manifest.input)
     answers = [
         embedded.http.post("/classify", params=options, content=attacked, headers=ADMIN).json()["label"]
         for options in ({"purifier": "none"}, {})
     ]
     assert np.abs(change).max() == 5
-    assert answers[0] != "golden retriever"
+    assert answers[0] != "lorikeet"
     expect(top_labels(page, "#attack-panels")).to_have_text(answers)
-    marks = ["✓ unchanged" if label == "golden retriever" else "✗ changed" for label in answers]
+    marks = ["✓ unchanged" if label == "lorikeet" else "✗ changed" for label in answers]
     expect(page.locator(".outcome .badge")).to_have_text(marks)
     check_layout(page, "attacked")
 
@@ -132,11 +132,11 @@ def test_errors_are_in_words_and_a_photo_can_be_tried_again(page, site):
 
     page.context.set_offline(True)
     drop = "d => { const t = new DataTransfer(); t.items.add(new File([new Uint8Array(d)], 'x')); return t }"
-    page.dispatch_event("main", "drop", {"dataTransfer": page.evaluate_handle(drop, list(DOG))})
+    page.dispatch_event("main", "drop", {"dataTransfer": page.evaluate_handle(drop, list(PARROT))})
     expect(page.locator("#photo-error")).to_contain_text("cannot be reached")
     page.context.set_offline(False)
     press(page, "Try again")
-    expect(top_labels(page)).to_have_text([site.http.post("/classify", content=DOG).json()["label"]])
+    expect(top_labels(page)).to_have_text([site.http.post("/classify", content=PARROT).json()["label"]])
 
     press(page, "Sign in")
     page.keyboard.type("wr\u00f6ng\u2603\n")

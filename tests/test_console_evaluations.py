@@ -181,7 +181,7 @@ def test_every_view_has_an_address_for_back_forward_and_a_new_tab(page, site):
         page.evaluate("history.back()")
         shown()
     page.evaluate("history.back()")
-    expect(label).to_have_text("golden retriever")
+    expect(label).to_have_text("lorikeet")
     for _, shown in steps:
         page.evaluate("history.forward()")
         shown()
