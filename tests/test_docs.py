@@ -15,8 +15,8 @@ import pytest
 import typer.main
 from markdown_it import MarkdownIt
 
-from pixrinse.app.cli.doctor import VARIABLES
 from pixrinse.app.cli.main import cli
+from pixrinse.workers.runtime.settings import VARIABLES
 
 from services import CAT, COFFEE, ROOT, program
 

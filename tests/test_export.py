@@ -141,6 +141,8 @@ def test_the_precision_follows_the_processor(profile, monkeypatch):
     monkeypatch.setattr(hardware, "__cpu_features__", {"AVX2": True, "AVX512VNNI": True})
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx512_core_vnni")
     assert (choose_engine("openvino"), hardware.weight_bits()) == (("openvino", "int8"), 8)
+    monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
+    assert (choose_engine("openvino"), hardware.weight_bits()) == (("openvino", "int8"), 7)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx")
     assert choose_engine("openvino") == ("openvino", "fp32")
     for precision in ("int8", "bf16"):

@@ -17,7 +17,7 @@ from pixrinse.models.profile import Profile
 from pixrinse.models.system.hardware import cores, cpu_precision, has_cuda_driver
 from pixrinse.workers.queue.redis.connection import check_server, connect
 from pixrinse.workers.queue.redis.wire import Keys
-from pixrinse.workers.runtime.settings import VARIABLES, Settings, read_settings  # noqa: F401
+from pixrinse.workers.runtime.settings import Settings, read_settings
 
 
 class Note(Exception):

@@ -44,7 +44,7 @@ def cpu_features() -> set[str]:
 
 def cpu_precision() -> str:
     """The quickest safe number format."""
-    return "int8" if "vnni" in cpu_features() else "fp32"
+    return "int8" if cpu_features() & {"avx2", "vnni"} else "fp32"
 
 
 def weight_bits() -> int:

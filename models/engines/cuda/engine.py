@@ -117,8 +117,9 @@ class CudaEngine(Engine):
             fuse_purifier(purifier, self._dtype)
         # `none` is the baseline of every comparison, so it stays in float32: rounding alone blunts some attacks.
         classifier = (self._narrow if tuned else self._exact)[self._profile.adapter(purifier_of(name))]
+        capturable = (tuned or name == "none") and not classifier.plain
         traits = traits_of(purifier)
-        loaded = LoadedDefence(purifier.to(self._device), classifier, traits, capturable=tuned or name == "none")
+        loaded = LoadedDefence(purifier.to(self._device), classifier, traits, capturable)
         torch.cuda.current_stream().synchronize()  # Other streams read these weights.
         return loaded
 

@@ -6,10 +6,10 @@ from typing import Any
 import torch
 from timm.models.resnet import ResNet
 from torch import Tensor, fx, nn
-from torch.fx.experimental.optimization import fuse as fold_batch_norms
 from torch.nn import functional as F
 
 from pixrinse.models.networks.classifier import Classifier
+from pixrinse.models.networks.folding import fold_batch_norms
 from pixrinse.models.networks.unet import UNet
 
 
@@ -45,8 +45,8 @@ def fuse_purifier(purifier: nn.Module, dtype: torch.dtype, differentiable: bool 
     """Only its U-Nets change. They add a correction, so the image itself stays in float32."""
     for name, module in list(purifier.named_modules()):
         if isinstance(module, UNet):
-            folded = fold_batch_norms(module)
-            network = folded if differentiable else fuse(folded)  # cuDNN's fused kernels have no gradient.
+            fold_batch_norms(module)
+            network = module if differentiable else fuse(module)  # cuDNN's fused kernels have no gradient.
             purifier.set_submodule(name, Narrowed(network, dtype).requires_grad_(False))
 
 
