@@ -1,15 +1,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 MANIFESTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test lint bench
+.PHONY: run test test-slow lint bench
 
 run: $(VENV)/.base
 	$(BIN)/pixrinse serve $(ARGS)
 
 test: $(VENV)/.dev
-	$(BIN)/pytest $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.dev
+	$(PYTEST) -m slow $(ARGS)
 
 # mypy cannot follow setuptools' package-dir mapping, so it reads the source through links.
 lint: $(VENV)/.dev

@@ -23,8 +23,10 @@ from pixrinse.models.defence import load_defence
 from pixrinse.models.images import decode
 from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.tensors import best_device, to_images
+from pixrinse.models.training.loop import take_step
 from pixrinse.models.training.recipes import pix2pix_recipe
-from pixrinse.models.training.trainer import Run, Trainer
+from pixrinse.models.training.session import Run
+from pixrinse.models.training.trainer import Trainer
 
 
 def evaluation(bench: Bench) -> Iterator[Row]:
@@ -63,14 +65,18 @@ def training(bench: Bench) -> Iterator[Row]:
     pixels = (_images(bench, run.round_size) * 255).round().byte().permute(0, 2, 3, 1)
 
     def step() -> float:
-        steps = Trainer(bench.profile, pix2pix_recipe("default", mirror=True), run).round(0, pixels)
-        ends = [(float(loss), time.perf_counter())[1] for loss in steps]
+        task = Trainer(bench.profile, pix2pix_recipe("default", mirror=True), run).task(lambda _: pixels)
+        ends = []
+        for loss in task.round(0, 0):
+            take_step(task, 1)
+            float(loss)  # Waits for a GPU.
+            ends.append(time.perf_counter())
         return statistics.median(later - earlier for earlier, later in pairwise(ends))
 
     ours = step()
     with ExitStack() as plain:  # The same loop, with its number type and its folded batch norms taken away.
         plain.enter_context(patch("pixrinse.models.training.trainer.gradient_dtype", return_value=torch.float32))
-        plain.enter_context(patch("pixrinse.models.training.student.foldable", return_value=[]))
+        plain.enter_context(patch("pixrinse.models.training.student.fold_batch_norms"))
         yield Row(f"A training step, batch {run.round_size}", "The same in eager fp32", ours, step(), "s", "2x")
 
 

@@ -16,6 +16,16 @@ settings.register_profile("seeded", derandomize=True, deadline=None, suppress_he
 settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
+# `make test-slow` runs these: whatever trains a network, or starts many servers.
+SLOW = ("trials/", "test_reproduce", "test_idp", "test_training", "test_latent_training", "test_own_model")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.nodeid.removeprefix("tests/").startswith(SLOW):
+            item.add_marker(pytest.mark.slow)
+
 
 def pytest_addoption(parser):
     parser.addoption("--long", action="store_true", help="run the trials at full size, and print their figures")
@@ -46,13 +56,19 @@ def embedded(tmp_path_factory, profile):
         classifier_weights(name)
     folder = tmp_path_factory.mktemp("embedded")
     (folder / "tmp").mkdir()
-    if cache := os.environ.get("PIXRINSE_TEST_ENGINES"):  # Saves the export between runs.
-        (folder / "home").mkdir()
-        (folder / "home/engines").symlink_to(cache)
+    # The processes of a parallel run share one export, and so one record of what the guard saw.
+    whole_run = tmp_path_factory.getbasetemp()
+    if "PYTEST_XDIST_WORKER" in os.environ:
+        whole_run = whole_run.parent
+    cache = Path(os.environ.get("PIXRINSE_TEST_ENGINES") or whole_run / "engine-cache").resolve()
+    cache.mkdir(exist_ok=True)
+    (folder / "home").mkdir()
+    (folder / "home/engines").symlink_to(cache)
     # Telemetry turns itself off when CI is set, which would hide it from the guard.
     path = os.pathsep.join(filter(None, [str(ROOT / "tests/guard"), os.environ.get("PYTHONPATH")]))
-    guard = {"PYTHONPATH": path, "GUARD_LOG": folder / "guard", "CI": "", "TMPDIR": folder / "tmp"}
+    guard = {"PYTHONPATH": path, "GUARD_LOG": whole_run / "guard", "CI": "", "TMPDIR": folder / "tmp"}
     with Deployment(folder, **guard) as deployment:
+        deployment.guard_log = guard["GUARD_LOG"]
         deployment.http = deployment.client(deployment.start("serve"))
         yield deployment
 

@@ -60,7 +60,9 @@ def parse(command, words):
     except typer.BadParameter as error:
         if not (absent := re.search(r"(\w+) '(.*)' does not exist", str(error))) or absent[2] not in words:
             raise
-        parse(command, [word if word != absent[2] else __file__ if absent[1] == "File" else "." for word in words])
+        parse(
+            command, [word if word != absent[2] else __file__ if absent[1].lower() == "file" else "." for word in words]
+        )
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "sh", "python")])

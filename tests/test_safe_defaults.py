@@ -108,8 +108,8 @@ def test_uploads_are_neither_kept_nor_logged(request, mode):
 
 def test_a_first_start_contacts_nothing_and_unpickles_nothing(embedded):
     assert top(embedded.http)
-    assert "engines.openvino.export" in (embedded.folder / "guard.loaded").read_text()
-    log = embedded.folder / "guard"
+    assert "engines.openvino.export" in embedded.guard_log.with_suffix(".loaded").read_text()
+    log = embedded.guard_log
     assert not log.exists(), log.read_text()
 
 
