@@ -141,7 +141,7 @@ def test_a_profile_saved_on_windows_is_the_same_profile(copy, profile):
     ("file", "old", "new", "cause"),
     [
         ("profile.json", '"format_version": 2', '"format_version": 3', "format_version"),
-        ("profile.json", '"width": 32', '"width": 16', "do not fit"),
+        ("profile.json", '"width": 8', '"width": 16', "do not fit"),
         ("profile.json", '"mirror"', '"miror"', "miror"),
         ("profile.json", '"kind": "pix2pix"', '"kind": "soap"', "soap"),
         ("profile.json", "pix2pix.safetensors", "gone.safetensors", "missing"),
