@@ -68,7 +68,7 @@ class Manifest(Strict):
     input: Geometry
     purifiers: dict[str, PurifierSpec]
     default_purifier: str
-    certifier: str | None = None  # The purifier behind /certify. By default, the first of the kind `diffusion`.
+    certifier: str | None = None  # The purifier behind /certify. Without it, the first of the kind `diffusion`.
 
     @model_validator(mode="before")
     @classmethod
@@ -80,8 +80,8 @@ class Manifest(Strict):
         if self.default_purifier not in self.purifiers:
             raise ValueError(f"default_purifier {self.default_purifier!r} is not among the purifiers")
         certifier = self.purifiers.get(self.certifier or "")
-        if self.certifier and not (certifier and certifier.kind == "diffusion"):
-            raise ValueError(f"certifier {self.certifier!r} is not among the purifiers of the kind diffusion")
+        if certifier and certifier.kind != "diffusion":
+            raise ValueError(f"certifier {self.certifier!r} is not of the kind diffusion")
         if self.purifiers.get("none") != PurifierSpec(kind="none"):
             raise ValueError('purifiers must include "none": {"kind": "none"}, the baseline of evaluations')
         if 0 in (self.classifier_std or ()):

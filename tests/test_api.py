@@ -32,7 +32,8 @@ def test_a_photo_gets_its_label(http):
 
 
 def test_top_k_lists_probabilities_in_order(http):
-    scores = [row["confidence"] for row in http.post("/classify?top_k=1000", content=CAT).json()["top_k"]]
+    answer = http.post("/classify?top_k=1000", content=CAT, headers=ADMIN).json()  # Others may get rounded scores.
+    scores = [row["confidence"] for row in answer["top_k"]]
     assert len(scores) == 1000
     assert scores == sorted(scores, reverse=True)
     assert sum(scores) == pytest.approx(1, abs=1e-3)

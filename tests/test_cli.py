@@ -21,7 +21,7 @@ from pixrinse.models.datasets.records import UploadOptions
 from pixrinse.workers.jobs.runner import Runner
 from pixrinse.workers.runtime.settings import Settings
 
-from services import CAT, COFFEE, ROOT, run
+from services import ADMIN, CAT, COFFEE, ROOT, run
 
 FILES = {
     "=1+1.jpg": CAT,
@@ -44,7 +44,8 @@ def folder(tmp_path, monkeypatch):
 
 @pytest.fixture
 def pixrinse(embedded):
-    return lambda *arguments: run(*arguments, home=embedded.settings["home"])
+    """As the admin, whose answers do not depend on the images that other tests have sent."""
+    return lambda *arguments: run(*arguments, home=embedded.settings["home"], admin_token="admin-token")
 
 
 @pytest.fixture(params=["here", "there"])
@@ -61,7 +62,7 @@ def test_answers_are_the_services_and_a_bad_file_spoils_no_other(pixrinse, embed
         "unreadable",
     ]
     for name, line in lines.items():
-        served = embedded.http.post("/classify", content=FILES[name]).json()
+        served = embedded.http.post("/classify", content=FILES[name], headers=ADMIN).json()
         assert (line["top_k"], line.keys() - {"file"}) == (served["top_k"], served.keys())
     assert (result.returncode, result.stderr.splitlines()[-1]) == (1, "2 of 5 files failed.")
     assert "notes.txt" in result.stderr
@@ -71,7 +72,9 @@ def test_purified_files_are_the_services(pixrinse, embedded, folder, where):
     result = pixrinse("purify", "deep", "=1+1.jpg", "--out", "clean", *where)
     assert result.returncode == 0, result.stderr
     for name, content in [("no suffix.png", COFFEE), ("=1+1.png", CAT)]:
-        assert (folder / "clean" / name).read_bytes() == embedded.http.post("/purify", content=content).content
+        assert (folder / "clean" / name).read_bytes() == embedded.http.post(
+            "/purify", content=content, headers=ADMIN
+        ).content
 
 
 def test_names_stay_text_in_the_table_and_the_csv(pixrinse, embedded, folder):
@@ -84,7 +87,7 @@ def test_names_stay_text_in_the_table_and_the_csv(pixrinse, embedded, folder):
     assert [bool(row["error"]) for row in rows] == [not row["label"] for row in rows]
 
 
-def test_a_mistake_ends_the_run_with_one_line(pixrinse, embedded, folder):
+def test_a_mistake_ends_the_run_with_one_line(embedded, folder):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         for arguments, cause in [
@@ -93,7 +96,7 @@ def test_a_mistake_ends_the_run_with_one_line(pixrinse, embedded, folder):
             (["--url", embedded.http.base_url, "--purifier", "none"], "PIXRINSE_ADMIN_TOKEN"),
             (["--url", f"127.0.0.1:{closed.getsockname()[1]}"], "Cannot reach"),
         ]:
-            result = pixrinse("classify", "deep", "=1+1.jpg", *arguments)
+            result = run("classify", "deep", "=1+1.jpg", *arguments, home=embedded.settings["home"])
             assert (result.returncode, result.stdout, result.stderr.count("\n")) == (1, "", 1), result.stderr
             assert cause in result.stderr
 

@@ -75,7 +75,8 @@ def test_downloaded_images_get_from_classify_the_labels_in_the_report(http, fini
 def test_the_detection_figures_are_those_of_classify(http, finished):
     archive = zipfile.ZipFile(io.BytesIO(http.get(f"{finished[0]}/images", headers=ADMIN).content))
     files = [("file", archive.read(name)) for name in archive.namelist() if name.startswith("01-")]
-    flags = [answer["suspicious"] for answer in http.post("/classify/batch?detect=true", files=files).json()["results"]]
+    answers = http.post("/classify/batch?detect=true", files=files, headers=ADMIN).json()["results"]
+    flags = [answer["suspicious"] for answer in answers]
     rows = {row["purifier"]: row for row in finished[1]["results"] if row["step"] == 1}
     assert rows["pix2pix"]["flagged"] == sum(flags) / 3 > 0.5
     assert rows["jpeg"]["flagged"] is None

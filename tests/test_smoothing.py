@@ -77,9 +77,8 @@ def test_each_ballot_has_fresh_noise():
 def test_the_purifier_is_the_profiles_certifier_or_else_the_first_of_the_kind(profile):
     assert find_smoother(Profile()) == Smoother("diffusion-certify", 0.2)
     assert find_smoother(profile) == Smoother("diffusion", SIGMA)
-    profile.manifest = profile.manifest.model_copy(update={"certifier": None})
-    assert find_smoother(profile) == Smoother("strong", 2 * SIGMA)
     del profile.manifest.purifiers["diffusion"]
+    assert find_smoother(profile) == Smoother("strong", 2 * SIGMA)
     del profile.manifest.purifiers["strong"]
     with pytest.raises(CallerError, match="has none"):
         resolve(EvaluationSpec(dataset="", certify=True), profile)

@@ -51,7 +51,8 @@ def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
     }
     if purifier and purifier not in profile.manifest.purifiers:
         raise CallerError("unknown_purifier", f"The purifiers are {', '.join(profile.manifest.purifiers)}.")
-    name = purifier or profile.manifest.certifier or next(iter(sigmas), "")
+    certifier = profile.manifest.certifier
+    name = purifier or (certifier if certifier in sigmas else next(iter(sigmas), ""))
     if name not in sigmas:
         offered = f"Use {' or '.join(sigmas)}." if sigmas else "This profile has none: see `pixrinse train diffusion`."
         raise CallerError("not_certifiable", f"A certificate needs a purifier of the kind {KIND}. {offered}")
