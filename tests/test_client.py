@@ -99,7 +99,7 @@ def test_a_batch_of_any_length_keeps_its_order_and_its_failures(client):
 
 def test_the_asynchronous_client_gives_the_same_answers(client):
     async def main():
-        async with AsyncClient(client.url) as other:
+        async with AsyncClient(client.url, "admin-token") as other:
             blocking = client.classify(CAT)  # As in a notebook, inside a running loop.
             return blocking, *await asyncio.gather(other.classify(CAT), other.purify(CAT))
 
