@@ -8,8 +8,6 @@ import typer
 from typer import Argument, Option
 
 from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
-from pixrinse.app.cli.terminal import printable
-from pixrinse.app.schemas import checked
 
 cli = typer.Typer()
 
@@ -48,6 +46,8 @@ def init(
     labels_from: LabelsFrom = None,
 ) -> None:
     """Write a profile that serves your own classifier behind the shipped purifier."""
+    from pixrinse.app.cli.terminal import printable
+    from pixrinse.app.schemas import checked
     from pixrinse.models.datasets.records import LabelOptions
     from pixrinse.models.init.create import Request, create_profile
     from pixrinse.models.init.preprocessing import Overrides

@@ -12,8 +12,6 @@ import typer
 from typer import Option
 
 from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
-from pixrinse.app.schemas import checked
-from pixrinse.workers.runtime.settings import read_settings
 
 if TYPE_CHECKING:
     from pixrinse.models.profile import Profile
@@ -86,6 +84,7 @@ def pix2pix(
     from pixrinse.models.training.recipes import pix2pix_recipe
     from pixrinse.models.training.session import Run
     from pixrinse.models.training.trainer import Trainer
+    from pixrinse.workers.runtime.settings import read_settings
 
     base = read_settings().load_profile()
     mirror = may_mirror(base, mirror)
@@ -131,6 +130,7 @@ def diffusion(
     from pixrinse.models.training.recipes import diffusion_recipe
     from pixrinse.models.training.session import Run
     from pixrinse.models.training.trainer import Trainer
+    from pixrinse.workers.runtime.settings import read_settings
 
     if (latent and sigma) or (not latent and strength):
         raise typer.BadParameter("--strength goes with --latent, and --sigma without it.")
@@ -162,6 +162,7 @@ def start(
 ) -> "Session":
     """Starts the clock of --minutes, before the slow imports."""
     started = time.monotonic()
+    from pixrinse.app.schemas import checked
     from pixrinse.models.datasets.records import LabelOptions
     from pixrinse.models.training.session import Budget, Session
 

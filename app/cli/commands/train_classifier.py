@@ -8,7 +8,6 @@ from typer import Option
 
 from pixrinse.app.cli.commands.train import Minutes, Mirror, may_mirror, say_done, start, train
 from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
-from pixrinse.workers.runtime.settings import read_settings
 
 EPOCHS = 10
 
@@ -49,6 +48,7 @@ def classifier(
     session = start(data, out, minutes, split, label_column, first_index, labels_from)
     from pixrinse.models.training.classifier import Job, train_classifier
     from pixrinse.models.training.loop import ENDLESS, Schedule
+    from pixrinse.workers.runtime.settings import read_settings
 
     base = read_settings().load_profile()
     job = Job(model, pretrained, size, enlarge, purifier, surrogate, holdout, may_mirror(base, mirror), seed)
