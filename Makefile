@@ -12,8 +12,10 @@ run: $(VENV)/.base
 test: $(VENV)/.dev
 	$(PYTEST) -m "not slow" $(ARGS)
 
+# The trials put servers under load, so nothing runs beside them.
 test-slow: $(VENV)/.dev
-	$(PYTEST) -m slow $(ARGS)
+	$(PYTEST) -m slow --ignore tests/trials
+	$(BIN)/pytest tests/trials
 
 # mypy cannot follow setuptools' package-dir mapping, so it reads the source through links.
 lint: $(VENV)/.dev

@@ -1,10 +1,14 @@
 """Puts the gateway together."""
 
+import asyncio
 import logging
 import signal
 import socket
+from contextlib import suppress
+from functools import partial
 from importlib.metadata import version
-from types import FrameType
+from types import FrameType, SimpleNamespace
+from typing import Any
 
 import uvicorn
 from fastapi import FastAPI
@@ -86,8 +90,10 @@ def run_gateway(settings: Settings, host: str, port: int) -> None:
 class DrainingServer(uvicorn.Server):
     """After SIGTERM it fails readiness, but serves on for a while. Ctrl-C waits only for the requests in hand."""
 
-    def __init__(self, config: uvicorn.Config, service: Service, drain_s: int) -> None:
+    def __init__(self, config: uvicorn.Config, listener: socket.socket, service: Service, drain_s: int) -> None:
         super().__init__(config)
+        self._listener = listener
+        self._arrivals: list[asyncio.Task[Any]] = []
         self._service = service
         self._drain_s = drain_s
 
@@ -96,6 +102,22 @@ class DrainingServer(uvicorn.Server):
         if sig == signal.SIGTERM:
             self.config.timeout_lame_duck = self._drain_s
         super().handle_exit(sig, frame)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        last_to_close: Any = SimpleNamespace(close=self._close_listener)
+        await super().shutdown([*(sockets or []), last_to_close])
+
+    def _close_listener(self) -> None:
+        """Takes the connections that the kernel has just accepted. Closing would reset them, and fail their calls."""
+        arrived = []
+        with self._listener, suppress(OSError):
+            self._listener.setblocking(False)
+            while True:
+                arrived.append(self._listener.accept()[0])
+        protocol: Any = self.config.http_protocol_class
+        factory = partial(protocol, config=self.config, server_state=self.server_state, app_state=self.lifespan.state)
+        loop = asyncio.get_running_loop()
+        self._arrivals = [loop.create_task(loop.connect_accepted_socket(factory, each)) for each in arrived]
 
 
 class Gateway:
@@ -121,13 +143,13 @@ class Gateway:
             ws="none",
         )
         drain_s = (DRAIN_S if settings.redis_url else 0) if settings.drain_s is None else settings.drain_s
-        self._server = DrainingServer(config, app.state.service, drain_s)
+        self._server = DrainingServer(config, self._socket, app.state.service, drain_s)
         self.url = f"http://{f'[{host}]' if ipv6 else host}:{self._socket.getsockname()[1]}"
         log.info("Listening on %s", self.url)
 
     def run(self) -> None:
         decoders.warm()
-        self._server.run([self._socket, *(self._socket.dup() for _ in range(LISTENERS - 1))])
+        self._server.run([self._socket.dup() for _ in range(LISTENERS)])
 
     def stop(self) -> None:
         self._server.should_exit = True

@@ -56,16 +56,16 @@ def test_workers_are_killed(cluster, size, report, all_right):
 
 
 def test_everything_is_restarted_in_turn(cluster, size, report, all_right):
+    drain_s = size(1, 5)  # nginx repeats no call, so a gateway must drain, as it does by default.
     for number, gateway in enumerate(cluster.gateways):
-        if drain_s := size(0, 5):
-            gateway.stop()
-            cluster.gateways[number] = cluster.start_gateway(number, drain_s=drain_s)
+        gateway.stop()
+        cluster.gateways[number] = cluster.start_gateway(number, drain_s=drain_s)
     cluster.wait_until_whole()
     with cluster.load(rate=200) as load:
         for number in [0, 1] * (rounds := size(1, 3)):
             ending = [cluster.gateways[number], cluster.workers[number]]
             assert [process.stop() for process in ending] == [0, 0]
-            cluster.gateways[number] = cluster.start_gateway(number, drain_s=drain_s or 1)
+            cluster.gateways[number] = cluster.start_gateway(number, drain_s=drain_s)
             cluster.workers[number] = cluster.start_worker()
             cluster.wait_until_whole()
     all_right(load)
@@ -84,8 +84,10 @@ def test_a_gateway_drains_and_one_that_is_killed_loses_only_the_calls_that_it_he
         count = len(load.answers)
         eventually(lambda: len(load.answers) > count + 50)
     cluster.gateways[0] = cluster.start_gateway(0)
-    all_right(load, allowed=[503])
-    assert load.statuses().get(503, 0) <= 2 * load.clients  # A client's next call may also reach it as it dies.
+    all_right(load, allowed=[503, 0])  # 0 is an answer that the kill cut off.
+    assert (
+        len(load.answers) - load.statuses()[200] <= 2 * load.clients
+    )  # A client's next call may also reach it as it dies.
 
 
 @pytest.mark.parametrize("fault", ["restarted", "flushed", "full", "frozen"])

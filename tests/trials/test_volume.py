@@ -83,7 +83,8 @@ def test_many_requests(cluster, size, report, all_right):
     all_right(load)
     assert growth < 0.05
     assert left <= keys
-    assert {key.split(b":")[3] for key in left} <= {b"tasks", b"workers", b"gateways", b"held-back", b"dead-letters"}
+    fixed = {b"tasks", b"workers", b"gateways", b"held-back", b"dead-letters", b"signatures"}
+    assert {key.split(b":")[3] for key in left} <= fixed
     for stream in cluster.redis.keys("*:tasks:*"):
         assert (cluster.redis.xlen(stream), cluster.redis.xpending(stream, "workers")["pending"]) == (0, 0)
     assert all(cluster.redis.ttl(key) > 0 for key in left), "even these go once the service has stopped"
