@@ -122,6 +122,8 @@ def test_detection_flags_the_images_whose_answer_purifying_changes(service):
     assert checked.keys() - plain.keys() == {"suspicious", "suspicion_score"}
     assert (checked["suspicious"], checked["suspicion_score"], checked["top_k"]) == (False, 0, plain["top_k"])
     doubtful = grey(127) + np.random.default_rng(0).integers(2, size=(48, *grey(0).shape), dtype=np.uint8)
-    results = classify("/batch?detect=true", files=[("file", save(pixels)) for pixels in doubtful])["results"]
+    files = [("file", save(pixels)) for pixels in doubtful]
+    # Later batches meet a wider window, in which one batch fills the queues of both purifiers.
+    results = [result for _ in range(4) for result in classify("/batch?detect=true", files=files)["results"]]
     assert all(result["suspicious"] == (result["suspicion_score"] > 0.3) for result in results)
     assert {result["suspicious"] for result in results} == {False, True}

@@ -18,6 +18,7 @@ class MemoryQueue(Dispatcher, Inbox):
         super().__init__(size, secret)
         self._purifiers = None if purifiers is None else frozenset(purifiers)
         self._tasks: dict[str, Task] = {}
+        self._admitted: Counter[str] = Counter()  # Tasks that are queued or running, by purifier.
         self._changed = threading.Condition()
         self._depths: Counter[str] = Counter()
         self._counters: dict[str, tuple[int, float]] = {}  # Each count and its end, the oldest first.
@@ -51,10 +52,18 @@ class MemoryQueue(Dispatcher, Inbox):
         finally:
             self._depths[task.purifier] -= 1
 
+    async def _exchange(self, task: Task) -> Reply:
+        """Each purifier has a queue's worth of places, as on Redis. A batch with `detect` uses two purifiers."""
+        if self._admitted[task.purifier] >= self._size:
+            raise queue_full()
+        self._admitted[task.purifier] += 1
+        try:
+            return await super()._exchange(task)
+        finally:
+            self._admitted[task.purifier] -= 1
+
     async def _enqueue(self, task: Task) -> str:
         with self._changed:
-            if len(self._waiting) > self._size:
-                raise queue_full()
             self._tasks[task.id] = task
             self._changed.notify()
         return task.id
