@@ -1,4 +1,4 @@
-"""Draws tradeoffs.png, clean against robust accuracy, from the first table of figures in results.md."""
+"""Draws tradeoffs.png, clean against robust accuracy, from the table of purifiers in results.md."""
 
 from itertools import takewhile
 from pathlib import Path

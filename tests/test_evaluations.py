@@ -37,7 +37,7 @@ def wait(http, path, until=lambda job: job["status"] not in ("queued", "running"
 @pytest.fixture(scope="session")
 def finished(http):
     attacks = [
-        {"name": "pgd", "epsilon": "8/255", "steps": 5},
+        {"name": "pgd", "epsilon": "8/255", "steps": 10},
         {"name": "I-FGSM", "threat": "transfer", "steps": 2},
         {"name": "pgd", "threat": "adaptive", "norm": "l2", "epsilon": 2, "steps": 2, "draws": 2, "targeted": True},
         {"name": "upset", "steps": 1},
@@ -261,6 +261,7 @@ def test_the_adaptive_attack_breaks_a_noiseless_pix2pix(deployment, profile, pho
     folder = shutil.copytree(profile.folder, deployment.folder / "profile")
     manifest = json.loads((folder / "profile.json").read_text())
     manifest["purifiers"]["pix2pix"]["settings"] |= {"luma_noise": 0, "chroma_noise": 0}
+    del manifest["purifiers"]["pix2pix"]["classifier_weights"]  # They are adapted to the noise.
     (folder / "profile.json").write_text(json.dumps(manifest))
     (archive := deployment.folder / "photos.zip").write_bytes(
         zipped({f"{n}/{p.name}": p.read_bytes() for p, n in photos[:24]})

@@ -53,7 +53,7 @@ def test_the_readmes_example_works_as_printed(embedded):
     answer = json.loads(subprocess.run(command, shell=True, cwd=ROOT, capture_output=True, check=True).stdout)
     printed = json.loads(re.search(r"```json\n(.*?)```", readme, re.DOTALL)[1])
     assert answer.keys() == printed.keys()
-    assert {answer["class_id"], printed["class_id"]} <= CATS
+    assert (answer["class_id"], answer["label"]) == (printed["class_id"], printed["label"])
 
 
 def test_the_gateway_runs_where_torch_is_absent(deployment, distributed):
