@@ -92,7 +92,7 @@ def _build(profile: Profile, folder: Path, precision: str) -> None:
         shutil.rmtree(folder)
     for leftover in folder.parent.glob(".draft-*"):  # From a worker that was killed.
         shutil.rmtree(leftover)
-    log.info("Tuning the engine for this processor. This happens once, and takes about a minute.")
+    log.info("Tuning the engine for this processor. This happens once, and can take a few minutes.")
     draft = folder.with_name(f".draft-{folder.name}")
     try:
         _run_exporter(str(profile.folder), str(draft), precision)
