@@ -13,7 +13,7 @@ from services import ADMIN, CAT, CATS, eventually, problem
 
 
 def test_both_workers_are_seen(distributed):
-    assert len(distributed.http.get("/admin/status", headers=ADMIN).json()["workers"]) == 2
+    assert eventually(lambda: len(distributed.http.get("/admin/status", headers=ADMIN).json()["workers"]) == 2)
 
 
 def test_gateways_with_separate_homes_agree_and_outlive_a_redis_restart(deployment):
