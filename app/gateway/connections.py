@@ -75,9 +75,15 @@ def guarded_protocol(limit: int) -> type[asyncio.Protocol]:
             if self.cycle and not self.cycle.response_complete:
                 self._not_idle()
 
+        def retire(self, within: float) -> None:
+            """Keeps connections open during a drain. A balancer would replace each that closed with a new one, and a
+            connection that arrives just as the gateway stops listening can be reset.
+            """
+
         def shutdown(self) -> None:
             """After a drain, a request may already be on its way. It gets a moment to arrive, and is answered."""
             if self.server_state.lame_duck:
+                super().retire(LAST_REQUEST_S)  # Its next answer closes it. A new one is now refused, which is safe.
                 self.loop.call_later(LAST_REQUEST_S, super().shutdown)
             else:
                 super().shutdown()
