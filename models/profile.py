@@ -40,6 +40,15 @@ class PurifierSpec(Strict):
     classifier_weights: str | None = None  # Those that replace the stock classifier's, behind this purifier.
     settings: dict[str, JsonValue] = Field(default_factory=dict)
     detection_threshold: float | None = Field(None, exclude_if=lambda value: value is None)
+    # A folder with another profile, whose classifier stands behind this purifier in place of the stock one.
+    classifier_profile: Identifier | None = Field(None, exclude_if=_unset)
+    # How many logits the stock classifier may add to those of the classifier behind this purifier. See `dial.py`.
+    dial: float = Field(0, ge=0, le=1000, exclude_if=_unset)
+
+    @property
+    def own_classifier(self) -> str | None:
+        """The file or folder of the classifier behind it, if that is not the stock one."""
+        return self.classifier_profile or self.classifier_weights
 
     @property
     def on_demand(self) -> bool:
@@ -120,7 +129,29 @@ class Profile:
 
     def adapter(self, purifier: str) -> str:
         """The purifier whose classifier this one uses: itself, or `none` for the stock classifier."""
-        return purifier if self.manifest.purifiers[purifier].classifier_weights else "none"
+        return purifier if self.manifest.purifiers[purifier].own_classifier else "none"
+
+    def classifier_profile(self, purifier: str) -> "Profile | None":
+        """The profile that lends its classifier to this purifier, if one does."""
+        name = self.manifest.purifiers[purifier].classifier_profile
+        if name is None:
+            return None
+        lender = Profile(self.folder / name)
+        self.require_same_classes(lender)
+        return lender
+
+    def require_same_classes(self, other: "Profile") -> None:
+        """Refuses a profile with more or fewer classes, or with one of these in another place. Names may differ."""
+        ours, theirs = self.labels, other.labels
+        if len(ours) != len(theirs):
+            message = f"{other.folder} has {len(theirs)} classes, and {self.folder} has {len(ours)}."
+            raise SetupError("bad_profile", message)
+        if self.knows_imagenet and other.knows_imagenet:
+            return
+        for index, label in enumerate(theirs):
+            if label != ours[index] and label in ours:
+                message = f"{label!r} is class {index} in {other.folder}, and {ours.index(label)} in {self.folder}."
+                raise SetupError("bad_profile", message)
 
     def settings(self, purifier: str) -> dict[str, Any]:
         """A `checkpoint` that names a folder, from the profile's own, becomes a path. Any other is a hub id."""
@@ -162,4 +193,6 @@ class Profile:
         parts += [file_hash(path) for name in sorted(self.manifest.purifiers) for path in self.files(name).values()]
         own = [self.manifest.classifier_weights, *(file for _, file in sorted(self.manifest.surrogates.items()))]
         parts += [file_hash(self.file(name)) for name in (*own, *self.manifest.classifier_code) if name]
+        lenders = map(self.classifier_profile, sorted(self.manifest.purifiers))
+        parts += [lender.fingerprint for lender in lenders if lender]
         return hashlib.sha256("\n".join(parts).encode()).hexdigest()[:16]

@@ -63,6 +63,13 @@ class Goal:
         return (images.clamp(0, 1) * 255).round() / 255 if self.rounded else images.clamp(0, 1)
 
 
+class MarginGoal(Goal):
+    """Climbs the margin, which finds the weak images of a hardened classifier that cross-entropy misses."""
+
+    def loss(self, logits: Tensor) -> Tensor:
+        return self.margin(logits)
+
+
 def lengths(images: Tensor) -> Tensor:
     """L2 norms, shaped to broadcast over the images."""
     norms: Tensor = torch.linalg.vector_norm(images, dim=(1, 2, 3), keepdim=True)

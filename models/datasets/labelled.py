@@ -2,6 +2,7 @@
 
 import logging
 import random
+import statistics
 import tempfile
 from dataclasses import dataclass
 from hashlib import file_digest
@@ -15,11 +16,15 @@ from pixrinse.models.datasets.contents import survey
 from pixrinse.models.datasets.decoding import decode_images
 from pixrinse.models.datasets.labelling import Labeller, no_images
 from pixrinse.models.datasets.records import LabelOptions
+from pixrinse.models.datasets.sources import naming_damage
 from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
-from pixrinse.models.images import Pixels
+from pixrinse.models.images import Pixels, decode_whole
 
 log = logging.getLogger(__name__)
+
+OUTLINED = 25  # Images
+OUTLINED_SIDE = 1024
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,32 @@ class Labelled:
         classes = [rng.permutation(np.flatnonzero(self.labels == label)) for label in range(len(self.names))]
         held, kept = zip(*(np.split(rows, [int(len(rows) * share)]) for rows in classes), strict=True)
         return np.concatenate(kept), np.concatenate(held)
+
+
+@dataclass(frozen=True)
+class Outline:
+    """What a dataset is like, going by its labels and a few of its images."""
+
+    classes: int
+    side: int  # The median of the images' shorter sides, if that is small.
+    is_grey: bool
+
+
+def outline(source: Path, options: LabelOptions) -> Outline:
+    with survey(source, options.split) as contents, naming_damage():
+        labeller = Labeller(contents, options, Classes([], options.first_index))
+        classes = len(labeller.class_names())
+        chosen = random.Random(0).sample(labeller.images, min(OUTLINED, len(labeller.images)))
+        images, skipped = [], {}
+        for member in contents.members(chosen):
+            try:
+                images.append(decode_whole(member.read(), OUTLINED_SIDE))
+            except CallerError as error:
+                skipped[member.name] = str(error)
+    if not images:
+        raise no_images(skipped)
+    side = statistics.median_low(min(image.shape[:2]) for image in images)
+    return Outline(classes, side, is_grey=all((image == image[..., :1]).all() for image in images))
 
 
 def read_labelled(

@@ -1,16 +1,18 @@
 """What every engine does, whatever runs the networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from pixrinse.models.dial import mix
 from pixrinse.models.engines.noise import Floats, draw_noise
 from pixrinse.models.errors import ServiceError
 from pixrinse.models.images import Pixels
 from pixrinse.models.looks import combine, first_look_of, is_unsure
+from pixrinse.models.profile import Profile
 
 
 class DeviceError(ServiceError):
@@ -32,7 +34,7 @@ class Traits:
     noise_shape: tuple[int, ...]
     mirror: bool
     strength: float = 1
-    margin: float | None = None  # With a first look, the lead in logits at which that look answers alone.
+    margin: float = 0  # With a first look, the lead in logits at which that look answers alone.
 
     def strengths(self, samples: Sequence[Sample]) -> Floats:
         return np.array([self.strength if s.strength is None else s.strength for s in samples], np.float32)
@@ -42,6 +44,11 @@ class Engine(ABC):
     name: str
     streams: int  # How many threads should call it at once.
     batch_size: int
+    _dials: Mapping[str, float] = {}
+
+    def __init__(self, profile: Profile) -> None:
+        self._profile = profile
+        self._dials = {name: spec.dial for name, spec in profile.manifest.purifiers.items()}
 
     @abstractmethod
     def traits(self, purifier: str) -> Traits:
@@ -53,11 +60,20 @@ class Engine(ABC):
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """Logits, of shape (N, classes)."""
+        logits = self._two_looks(purifier, samples)
+        dial = self._dials.get(purifier, 0)
+        unsure = _unsure_rows(logits, dial) if dial else []
+        if unsure:
+            standard = self.look("none", [samples[row] for row in unsure])
+            logits[unsure] = mix(np, logits[unsure], standard, dial)
+        return logits
+
+    def _two_looks(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         margin = self.traits(purifier).margin
-        if margin is None:
+        if not margin:
             return self.look(purifier, samples)
         logits = self.look(first_look_of(purifier), samples)
-        unsure = np.flatnonzero(is_unsure(np, logits, margin)).tolist()
+        unsure = _unsure_rows(logits, margin)
         if unsure:
             full = self.look(purifier, [samples[row] for row in unsure])
             logits[unsure] = combine(logits[unsure], full)
@@ -102,3 +118,8 @@ class Engine(ABC):
 
     def _classify(self, purifier: str, images: Floats) -> Floats:
         raise NotImplementedError
+
+
+def _unsure_rows(logits: Floats, margin: float) -> list[int]:
+    rows: list[int] = np.flatnonzero(is_unsure(np, logits, margin)).tolist()
+    return rows

@@ -37,7 +37,7 @@ class EagerEngine(Engine):
 
     def __init__(self, profile: Profile, threads: int | None = None) -> None:
         limit_threads(threads)
-        self._profile = profile
+        super().__init__(profile)
         self.purifiers = Lazy(partial(EagerPurifier, profile))
         self.classifiers = Lazy(self._load_classifier)
         for name, spec in profile.manifest.purifiers.items():

@@ -3,14 +3,14 @@
 import copy
 import importlib
 from collections.abc import Callable
-from functools import lru_cache, partial
+from functools import lru_cache
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from pixrinse.models.attacks.victim import Goal, Model, Victim
-from pixrinse.models.defence import Defence
+from pixrinse.models.defence import Defence, Mixture
 from pixrinse.models.engines.cuda.fusion import fuse_purifier
 from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.budget import within_budget
@@ -40,20 +40,18 @@ class Attacker:
         return self._as_victim(defence, defence, spec, tick)
 
     def branches(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> list[Victim]:
-        """What to attack in turn: for a purifier with two looks, each of them alone and the choice between them."""
+        """What to attack in turn. See `Defence.branches`."""
         defence = self._defence(spec, purifier)
-        looks = defence.purifier.looks()
-        models: list[Model] = [defence]
-        if len(looks) > 1:  # The first look is the cheapest, and if it is sure of a wrong class, it is the only one.
-            first, full = (partial(defence.look, look) for look in looks)
-            models = [first, defence, full]
-        return [self._as_victim(model, defence, spec, tick) for model in models]
+        return [self._as_victim(branch, defence, spec, tick) for branch in defence.branches()]
 
     def _defence(self, spec: AttackSpec, purifier: str) -> Defence:
+        manifest = self.profile.manifest
         purifier = purifier if spec.threat == "adaptive" else "none"
         dtype = torch.float32 if spec.attack.minimal else gradient_dtype(self.device)
-        adapter = self.profile.adapter(self.profile.manifest.default_purifier if spec.adapted else purifier)
-        return Defence(self._quick_purifier(purifier, dtype), self._classifier(spec.surrogate, adapter, dtype))
+        adapter = self.profile.adapter(manifest.default_purifier if spec.adapted else purifier)
+        parts = self._quick_purifier(purifier, dtype), self._classifier(spec.surrogate, adapter, dtype)
+        dial = manifest.purifiers[purifier].dial
+        return Mixture(*parts, self._classifier(None, "none", dtype), dial) if dial else Defence(*parts)
 
     def _as_victim(self, model: Model, defence: Defence, spec: AttackSpec, tick: Callable[[], None]) -> Victim:
         size = self.profile.manifest.input.size

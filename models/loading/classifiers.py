@@ -1,5 +1,7 @@
 """Loads the classifiers that a profile names."""
 
+from pathlib import Path
+
 from pixrinse.models.errors import SetupError
 from pixrinse.models.loading.architectures import create_network, put_weights
 from pixrinse.models.loading.kinds import KINDS
@@ -11,6 +13,14 @@ from pixrinse.models.profile import Profile
 
 def load_classifier(profile: Profile, purifier: str = "none") -> Classifier:
     """The classifier that stands behind a purifier: the stock one, unless the profile adapts it."""
+    lender = profile.classifier_profile(purifier)
+    classifier = _load_stock(lender or profile)
+    if path := profile.files(purifier).get("classifier_weights"):
+        _adapt(classifier, lender or profile, path)
+    return classifier
+
+
+def _load_stock(profile: Profile) -> Classifier:
     manifest = profile.manifest
     if manifest.classifier_kind not in KINDS:
         raise SetupError("bad_profile", f"classifier_kind must be one of {', '.join(KINDS)}.")
@@ -31,12 +41,14 @@ def load_classifier(profile: Profile, purifier: str = "none") -> Classifier:
             f"{manifest.classifier_weights or manifest.classifier} has {classifier.classes} classes, "
             f"but {manifest.labels} names {len(profile.labels)}.",
         )
-    if path := profile.files(purifier).get("classifier_weights"):
-        tensors, notes = load_weights(path)
-        if notes.get("classifier") != profile.classifier_id:
-            raise SetupError("bad_profile", f"{path} adapts {notes.get('classifier')}, not {profile.classifier_id}.")
-        put_weights(classifier.network, tensors, f"{path} does not fit {manifest.classifier}", whole=False)
     return classifier
+
+
+def _adapt(classifier: Classifier, profile: Profile, path: Path) -> None:
+    tensors, notes = load_weights(path)
+    if notes.get("classifier") != profile.classifier_id:
+        raise SetupError("bad_profile", f"{path} adapts {notes.get('classifier')}, not {profile.classifier_id}.")
+    put_weights(classifier.network, tensors, f"{path} does not fit {profile.manifest.classifier}", whole=False)
 
 
 def load_surrogate(profile: Profile, name: str) -> Classifier:

@@ -12,6 +12,7 @@ from pixrinse.models.purifiers.jpeg import Jpeg
 from pixrinse.models.purifiers.me_net import MeNet
 from pixrinse.models.purifiers.nl_means import NonLocalMeans
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
+from pixrinse.models.purifiers.resize import Resize
 from pixrinse.models.purifiers.sd import StableDiffusion
 from pixrinse.models.purifiers.squeezing import FeatureSqueezing
 from pixrinse.models.purifiers.total_variation import TotalVariation
@@ -22,6 +23,7 @@ KINDS: dict[str, type[Purifier]] = {
     "pix2pix": Pix2Pix,
     "diffusion": Diffusion,
     "sd": StableDiffusion,
+    "resize": Resize,
     "wiener": Wiener,
     "jpeg": Jpeg,
     "tv": TotalVariation,

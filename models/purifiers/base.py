@@ -23,7 +23,7 @@ class Purifier(nn.Module):
         self.random = False  # Whether the noise changes the output.
         self.mirror = False  # Whether the output is flipped left to right.
         self.strength = 1.0
-        self.margin: float | None = None  # With a first look, the lead in logits at which that look answers alone.
+        self.margin = 0.0  # With a first look, the lead in logits at which that look answers alone.
 
     def forward(self, images: Tensor, noise: Tensor) -> Tensor:
         return images
@@ -41,6 +41,11 @@ class Purifier(nn.Module):
         """Each view that the classifier may be shown, in the order that they are tried."""
         first = self.first_look()
         return [self] if first is None else [first, self]
+
+    def any_look(self) -> "Purifier":
+        """One of them at random, for training."""
+        looks = self.looks()
+        return looks[int(torch.randint(len(looks), ()))] if len(looks) > 1 else self
 
     def own_noise(self, noise: Tensor) -> Tensor:
         """As many of the leading values of a larger draw as this look needs. An engine's seed gives the same ones."""

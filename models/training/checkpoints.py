@@ -13,6 +13,7 @@ from pixrinse.models.errors import CallerError
 from pixrinse.models.loading.weightfiles import load_weights, save_weights
 
 CHECKPOINT = "checkpoint.safetensors"
+CHECKPOINTS = "checkpoints"  # A folder, for a run that trains several networks.
 
 
 def checkpoint_in(out: Path, name: str = CHECKPOINT) -> Path:

@@ -17,19 +17,22 @@ from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.loading.kinds.timm import preprocessing_of
 from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.networks.classifier import Classifier
-from pixrinse.models.profile import Manifest, Profile, PurifierSpec
+from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.tensors import best_device, to_images
-from pixrinse.models.training.checkpoints import checkpoint_in
+from pixrinse.models.tensors import best_device
+from pixrinse.models.training.checkpoints import CHECKPOINTS, checkpoint_in
 from pixrinse.models.training.loop import Schedule
-from pixrinse.models.training.output import carried, copy_file, write_profile
+from pixrinse.models.training.output import (
+    before_new_classifier,
+    write_profile,
+    write_stock_profile,
+)
 from pixrinse.models.training.scores import BATCH, MAX_IMAGES, TIME_SHARE, Attacked, Scores
 from pixrinse.models.training.session import Session
-from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier
+from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier, rows_of
 
 MODEL = "resnet50.a1_in1k"
-CHECKPOINTS = "checkpoints"
 
 
 @dataclass(frozen=True)
@@ -50,8 +53,7 @@ def purified_by(purifier: Purifier) -> Prepare:
 
     @torch.no_grad()
     def prepare(images: Tensor, labels: Tensor) -> Tensor:
-        looks = purifier.looks()
-        look = looks[int(torch.randint(len(looks), ()))] if len(looks) > 1 else purifier
+        look = purifier.any_look()
         purified: Tensor = look(images, look.fresh_noise(images))
         return purified
 
@@ -106,7 +108,7 @@ class ClassifierTraining:
     def train(self, stem: str, classifier: Classifier, purifier: Purifier, notes: dict[str, Any]) -> str:
         """Gives the name of the file that holds the weights."""
         file, out, budget = f"{stem}.safetensors", self.session.out, self.session.budget
-        examples = Examples(len(self.kept), lambda batch: self._draw(self.kept[batch.cpu()]), self.job.mirror)
+        examples = Examples.of(self.data, self.kept, self.device, self.job.mirror)
         run = asdict(self.job) | {"data": self.data.digest, "minutes": budget.minutes} | notes
         reserved = self._attacks_left * self._attack_seconds if budget.minutes and self.session.epsilon else 0
         seconds = (budget.left() - reserved) / self._networks_left
@@ -134,13 +136,7 @@ class ClassifierTraining:
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
         for rows in self._scored.split(BATCH):
-            yield self._rows(self.data.pixels, rows), self._rows(self.data.labels, rows)
-
-    def _draw(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return to_images(self._rows(self.data.pixels, rows)), self._rows(self.data.labels, rows)
-
-    def _rows(self, array: Any, rows: Tensor) -> Tensor:
-        return torch.from_numpy(array)[rows].to(self.device)
+            yield rows_of(self.data, rows, self.device)
 
 
 def _train_stock(
@@ -174,41 +170,22 @@ def _train_stock(
     training.score(classifier, {"Before (a new last layer)": classifier})
     weights = train("classifier", model, classifier)
     training.score(classifier, {"After (undefended)": classifier})
-    manifest = Manifest(
-        format_version=2,
-        classifier=model,
-        classifier_weights=weights,
-        classifier_size=inner,
-        surrogates={job.surrogate: train("surrogate-0", job.surrogate, untrained(job.surrogate))}
-        if job.surrogate
-        else {},
-        labels="labels.txt",
-        input=geometry,
-        purifiers=_weightless(base),
-        default_purifier="none",
-    )
-    (out / manifest.labels).write_text("".join(f"{label}\n" for label in labels), "utf-8")
-    manifest.save(out)
-    return training, Profile(out)
+    surrogates = {}
+    if job.surrogate:
+        surrogates[job.surrogate] = train("surrogate-0", job.surrogate, untrained(job.surrogate))
+    fields = {"classifier": model, "classifier_weights": weights, "classifier_size": inner, "surrogates": surrogates}
+    return training, write_stock_profile(base, out, labels, geometry, fields)
 
 
 def _train_behind(base: Profile, stock: Profile, name: str, training: ClassifierTraining) -> None:
     out, purifier, start = training.session.out, load_purifier(base, name), load_classifier(stock)
     notes = {"classifier": stock.classifier_id, "purifier_profile": base.fingerprint}
     classifier = copy.deepcopy(start)
-    files = {"classifier_weights": training.train("purified-classifier", classifier, purifier, notes)}
+    weights = training.train("purified-classifier", classifier, purifier, notes)
     training.score(
         start, {f"Before ({name})": Defence(purifier, start), f"After ({name})": Defence(purifier, classifier)}
     )
-    if weights := base.files(name).get("weights"):
-        files["weights"] = "purifier.safetensors"
-        copy_file(weights, out / files["weights"])
-    spec = carried(base, name, files).model_copy(update={"detection_threshold": None})  # It suits only its classifier.
-    write_profile(stock, out, {name: spec})
-
-
-def _weightless(base: Profile) -> dict[str, PurifierSpec]:
-    return {name: spec for name, spec in base.manifest.purifiers.items() if not (base.files(name) or spec.on_demand)}
+    write_profile(stock, out, {name: before_new_classifier(base, name, out, weights)})
 
 
 def _geometry(config: dict[str, Any], size: int | None) -> Geometry:

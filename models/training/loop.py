@@ -5,6 +5,7 @@ the device.
 """
 
 import math
+import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
@@ -21,7 +22,7 @@ from pixrinse.models.tensors import gradient_dtype
 from pixrinse.models.training.checkpoints import Checkpoint, Progress
 
 BOOST = 10
-SAVE_EVERY_S = 10  # On a GPU, a round can take less time than saving it.
+SAVE_EVERY_S = 20  # A round can take less time than saving it.
 WARM_UP_TIME = 0.1  # The most of a budget of time that goes on warming up.
 ENDLESS = 10**6  # Rounds, for a run that only its time ends.
 
@@ -54,8 +55,8 @@ def train(task: Task, path: Path, notes: dict[str, Any], seconds: float = math.i
     started, saved = time.monotonic(), -math.inf
     time_share = resumed.time_share
     title = path.name.split(".")[0].removeprefix("checkpoint")
-    steps = None if task.rounds == ENDLESS else task.rounds * task.round_steps
-    with tqdm(desc=title, total=steps, initial=resumed.rounds_done * task.round_steps, unit="step") as bar:
+    done = share_done(task, resumed.rounds_done * task.round_steps, time_share)
+    with _progress_bar(title, done) as bar:
         for number in range(resumed.rounds_done, task.rounds):
             if time_share >= 1:
                 break
@@ -63,23 +64,35 @@ def train(task: Task, path: Path, notes: dict[str, Any], seconds: float = math.i
             for step, loss in enumerate(task.round(number, time_share), number * task.round_steps):
                 take_step(task, rate_share(task, step, time_share))
                 losses.append(loss)
-                bar.update()
                 time_share = resumed.time_share + (time.monotonic() - started) / max(seconds, 1e-9)
+                bar.update(share_done(task, step + 1, time_share) - bar.n)
                 if time_share >= 1:
                     break
             mean = float(torch.stack(losses).mean())
             if not math.isfinite(mean):
                 raise ServiceError("diverged", "The loss became NaN or infinite. Try another seed, or a lower rate.")
-            bar.set_postfix(round=number + 1, loss=f"{mean:.4f}")
+            bar.set_postfix(steps=step + 1, loss=f"{mean:.4f}", refresh=False)
             is_last = number + 1 == task.rounds or time_share >= 1
             if is_last or time.monotonic() > saved + SAVE_EVERY_S:
                 checkpoint.save(Progress(number + 1, time_share))
                 saved = time.monotonic()
 
 
+def _progress_bar(title: str, done: float) -> Any:
+    """In a log file, where each update is kept, it is written seldom."""
+    layout = "{l_bar}{bar}| {elapsed}, {remaining} left{postfix}"
+    interval_s = 0.1 if sys.stderr.isatty() else 30
+    return tqdm(desc=title, total=1, initial=done, bar_format=layout, mininterval=interval_s, maxinterval=interval_s)
+
+
+def share_done(task: Task, steps: int, time_share: float) -> float:
+    """By the steps or the time, whichever is further on."""
+    return min(1, max(steps / (task.rounds * task.round_steps), time_share))
+
+
 def rate_share(task: Task, step: int, time_share: float) -> float:
     """Of the peak learning rate: a ramp at the start, times a cosine that falls to zero."""
-    done = max(step / (task.rounds * task.round_steps), time_share)
+    done = share_done(task, step, time_share)
     ramp = max((step + 1) / task.warm_up_steps, time_share / WARM_UP_TIME)
     return min(1, ramp) * (1 + math.cos(math.pi * done)) / 2
 
@@ -94,8 +107,16 @@ def take_step(task: Task, share: float) -> None:
     task.optimizer.zero_grad()
 
 
-def mixed_precision(device: torch.device) -> torch.autocast:
-    return torch.autocast(device.type, torch.bfloat16, enabled=gradient_dtype(device) == torch.bfloat16)
+def mixed_precision(device: torch.device, allowed: bool = True) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=allowed and gradient_dtype(device) == torch.bfloat16)
+
+
+def adamw(parameters: list[Tensor], rate: float, weight_decay: float, boosted: Sequence[Tensor] = ()) -> Optimizer:
+    """With `rate` as its peak. The `boosted` parameters learn ten times as fast."""
+    others = [parameter for parameter in parameters if not any(parameter is other for other in boosted)]
+    groups = [{"params": others, "peak": rate}, {"params": list(boosted), "peak": BOOST * rate}]
+    fused = parameters[0].is_cpu or None  # With None, a GPU uses a quick form that takes any memory layout.
+    return torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=weight_decay, fused=fused)
 
 
 @dataclass(frozen=True)
@@ -119,14 +140,11 @@ def fit(
     """Trains in epochs over a data set: minimises `loss` of a batch of indices below `count`, with AdamW.
 
     `loss` runs under `mixed_precision`. Each epoch is seeded from torch's seed, so a resumed run equals an unbroken
-    one. The `boosted` parameters learn ten times as fast. The other arguments are those of `train`.
+    one. The other arguments are those of `adamw` and `train`.
     """
     parameters: list[Tensor] = list(network.parameters())
     device, seed = parameters[0].device, torch.initial_seed()
-    others = [parameter for parameter in parameters if not any(parameter is other for other in boosted)]
-    groups = [{"params": others, "peak": schedule.rate}, {"params": list(boosted), "peak": BOOST * schedule.rate}]
-    fused = device.type == "cpu" or None  # With None, a GPU uses a quick form that takes any memory layout.
-    optimizer = torch.optim.AdamW(groups, betas=(0.9, 0.99), weight_decay=schedule.weight_decay, fused=fused)
+    optimizer = adamw(parameters, schedule.rate, schedule.weight_decay, boosted)
     batches = max(1, count // schedule.batch)
 
     def epoch(number: int, time_share: float) -> Iterator[Tensor]:

@@ -4,10 +4,14 @@ import shutil
 from collections.abc import Iterable
 from itertools import count
 from pathlib import Path
+from typing import Any
 
-from pixrinse.models.profile import MANIFEST, Profile, PurifierSpec
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.profile import MANIFEST, Manifest, Profile, PurifierSpec
 from pixrinse.models.system.files import replacing
 from pixrinse.models.training.checkpoints import CHECKPOINT
+
+LABELS = "labels.txt"
 
 
 class Copier:
@@ -34,6 +38,25 @@ class Copier:
         return self._names[source]
 
 
+def write_stock_profile(
+    base: Profile, out: Path, labels: list[str], geometry: Geometry, classifier: dict[str, Any]
+) -> Profile:
+    """An undefended profile for a new classifier, with those of `base`'s purifiers that need no weights.
+
+    `classifier` has the manifest's fields that describe it. Its files are in `out` already.
+    """
+    offered = base.manifest.purifiers
+    weightless = {
+        name: spec for name, spec in offered.items() if not (base.files(name) or spec.own_classifier or spec.on_demand)
+    }
+    manifest = Manifest(
+        format_version=2, labels=LABELS, input=geometry, purifiers=weightless, default_purifier="none", **classifier
+    )
+    (out / LABELS).write_text("".join(f"{label}\n" for label in labels), "utf-8")
+    manifest.save(out)
+    return Profile(out)
+
+
 def write_profile(base: Profile, out: Path, trained: dict[str, PurifierSpec]) -> None:
     """`base`, with the trained purifiers added. The first becomes the default. Their files are in `out` already."""
     old = base.manifest
@@ -50,6 +73,8 @@ def write_profile(base: Profile, out: Path, trained: dict[str, PurifierSpec]) ->
     for name in old.purifiers:
         if name not in trained:
             kept[name] = carried(base, name, {role: copier.copy(path) for role, path in base.files(name).items()})
+            if lender := base.classifier_profile(name):
+                copy_profile(lender, out / str(kept[name].classifier_profile))
     # A denoiser that has just been trained takes over the certificates.
     denoisers = [name for name, spec in trained.items() if spec.kind == "diffusion"]
     certifier = old.certifier if old.certifier in kept else None
@@ -66,6 +91,21 @@ def carried(base: Profile, name: str, files: dict[str, str]) -> PurifierSpec:
     # A checkpoint may be gigabytes, so it stays where it is.
     settings = {key: str(value) if isinstance(value, Path) else value for key, value in base.settings(name).items()}
     return base.manifest.purifiers[name].model_copy(update={**files, "settings": settings})
+
+
+def before_new_classifier(base: Profile, name: str, out: Path, classifier_weights: str) -> PurifierSpec:
+    """The entry for one of `base`'s purifiers in the profile at `out`, where a newly trained classifier follows it."""
+    files = {"classifier_weights": classifier_weights}
+    if weights := base.files(name).get("weights"):
+        files["weights"] = "purifier.safetensors"
+        copy_file(weights, out / files["weights"])
+    suited_to_the_old = {"detection_threshold": None, "classifier_profile": None, "dial": 0}
+    return carried(base, name, files).model_copy(update=suited_to_the_old)
+
+
+def copy_profile(profile: Profile, target: Path) -> None:
+    if profile.folder != target.resolve():
+        shutil.copytree(profile.folder, target, ignore=shutil.ignore_patterns("checkpoint*"), dirs_exist_ok=True)
 
 
 def copy_file(source: Path, target: Path) -> None:

@@ -74,6 +74,10 @@ class Scores:
         lines = [f"On {self.images} {images}."]
         if not self.labelled:
             lines.append("They have no labels, so the undefended classifier's answer on a clean image counts as right.")
-        lines.append(f"The attack is {STEPS} steps of PGD at {255 * self.epsilon:g}/255 on the undefended classifier.")
-        lines.append("`pixrinse evaluate` also measures an attacker who knows the defence.")
-        return "\n".join(lines)
+        return "\n".join(lines + self.attack_method())
+
+    def attack_method(self) -> list[str]:
+        return [
+            f"The attack is {STEPS} steps of PGD at {255 * self.epsilon:g}/255 on the undefended classifier.",
+            "`pixrinse evaluate` also measures an attacker who knows the defence.",
+        ]

@@ -136,7 +136,7 @@ def diffusion(
         raise typer.BadParameter("--strength goes with --latent, and --sigma without it.")
     if latent and warm_start:
         raise typer.BadParameter("--warm-start does not go with --latent.")
-    largest = _fraction(epsilon)
+    largest = parse_epsilon(epsilon)
     session = replace(session, epsilon=largest / 2)
     base = read_settings().load_profile()
     length = _length(minutes, rounds, round_size, batch)
@@ -197,8 +197,10 @@ def _length(minutes: float | None, rounds: int | None, round_size: int | None, b
     return rounds or ENDLESS, round_size or batches * batch
 
 
-def _fraction(text: str) -> float:
+def parse_epsilon(text: str) -> float:
     with suppress(ValueError, ZeroDivisionError):
-        if 0 < (value := Fraction(text.replace(" ", ""))) <= 1:
+        value = Fraction(text.replace(" ", ""))
+        if Fraction(1, 255) <= value + 1e-4 and value < 1:
             return float(value)
-    raise typer.BadParameter("Give a number above 0 and up to 1, such as 4/255 or 0.3.", param_hint="--epsilon")
+    message = "Pixels run from 0 to 1. Give at least 1/255 and less than 1, such as 4/255 or 0.3."
+    raise typer.BadParameter(message, param_hint="--epsilon")

@@ -64,7 +64,7 @@ class CudaEngine(Engine):
         if precision == "bf16" and not torch.cuda.is_bf16_supported(including_emulation=False):
             raise SetupError("bad_setting", "This GPU has no bf16. Set PIXRINSE_PRECISION to fp16, or leave it out.")
         self.name = f"torch {precision} cuda"
-        self._profile = profile
+        super().__init__(profile)
         self._dtype = DTYPES[precision]
         self._device = best_device(threads)
         self._uploads = torch.cuda.Stream()

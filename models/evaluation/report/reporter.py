@@ -19,6 +19,7 @@ from pixrinse.models.evaluation.report.summary import Tally
 from pixrinse.models.evaluation.suite import NO_ORIGINALS
 from pixrinse.models.images import Pixels
 from pixrinse.models.loading.hub import stock_weights, surrogate_weights
+from pixrinse.models.profile import PurifierSpec
 from pixrinse.models.system.files import file_hash
 from pixrinse.models.tensors import gradient_dtype
 
@@ -134,15 +135,21 @@ class Reporter:
         weights = {profile.manifest.classifier: stock_weights(profile)}
         weights |= {a.surrogate: surrogate_weights(profile, a.surrogate) for a in spec.attacks if a.surrogate}
         weights |= {path.name: path for name in purifiers for path in profile.files(name).values()}
+        lenders = filter(None, map(profile.classifier_profile, purifiers))
+        weights |= {lender.folder.name: stock_weights(lender) for lender in lenders}
         packages = ("pixrinse", "torch", "timm", "openvino", "pyautoattack", "numpy", "pillow")
         return {
             "profile_name": profile.manifest.name,
             "profile_version": profile.manifest.version,
             "classifier": profile.manifest.classifier,
             "profile_fingerprint": profile.fingerprint,
-            "purifiers": {name: profile.manifest.purifiers[name].settings for name in purifiers},
+            "purifiers": {name: _settings(profile.manifest.purifiers[name]) for name in purifiers},
             "engines": sorted(self.tally.engines),
             "gradient_type": str(gradient_dtype(self.harness.attacker.device)),
             "weights_sha256": {name: file_hash(path) for name, path in weights.items()},
             "versions": {"python": platform.python_version()} | {name: version(name) for name in packages},
         }
+
+
+def _settings(spec: PurifierSpec) -> dict[str, Any]:
+    return spec.settings | spec.model_dump(include={"dial"})

@@ -3,9 +3,12 @@
 from pixrinse.models.loading.kinds.base import Kind
 from pixrinse.models.loading.kinds.onnx import Onnx
 from pixrinse.models.loading.kinds.python import Python
+from pixrinse.models.loading.kinds.small import Small
 from pixrinse.models.loading.kinds.timm import Timm
 from pixrinse.models.loading.kinds.torchvision import Torchvision
 from pixrinse.models.loading.kinds.transformers import Transformers
 
 # `pixrinse init` asks them in this order.
-KINDS: dict[str, Kind] = {kind.name: kind for kind in (Onnx(), Timm(), Transformers(), Torchvision(), Python())}
+KINDS: dict[str, Kind] = {
+    kind.name: kind for kind in (Onnx(), Timm(), Transformers(), Torchvision(), Python(), Small())
+}

@@ -1,0 +1,1 @@
+"""`pixrinse harden`: adversarial training, which holds against an attacker who knows everything."""

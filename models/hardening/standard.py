@@ -1,0 +1,111 @@
+"""The standard classifier, from which hardening starts: the profile's own, or a new one for the data's classes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from pixrinse.models.datasets.classes import some
+from pixrinse.models.datasets.labelled import Labelled, Outline, outline, read_labelled
+from pixrinse.models.errors import CallerError
+from pixrinse.models.geometry import Geometry
+from pixrinse.models.hardening.data import Data
+from pixrinse.models.hardening.job import Job
+from pixrinse.models.loading.architectures import create_network
+from pixrinse.models.loading.kinds.base import WEIGHTS
+from pixrinse.models.loading.kinds.timm import preprocessing_of
+from pixrinse.models.loading.weightfiles import save_weights
+from pixrinse.models.networks.classifier import Classifier
+from pixrinse.models.networks.small import SmallCnn
+from pixrinse.models.profile import MANIFEST, Profile
+from pixrinse.models.tensors import best_device
+from pixrinse.models.training.checkpoints import CHECKPOINTS
+from pixrinse.models.training.loop import Schedule
+from pixrinse.models.training.output import write_stock_profile
+from pixrinse.models.training.session import Session
+from pixrinse.models.training.supervised import fit_classifier
+
+MODEL = "resnet18.a1_in1k"
+SMALL_SIDES = range(8, 49)  # Grey images of these sizes get the small network.
+LEAST_PRETRAINED_SIDE = 64  # Smaller images are enlarged, as a network for photos would shrink them to nothing.
+TIME_SHARE = 0.1  # The most of the budget that a new standard classifier takes.
+SCHEDULE = Schedule(epochs=5, batch=32, rate=3e-4)
+SMALL_SCHEDULE = Schedule(epochs=10, batch=32, rate=3e-3)
+
+
+def prepare_standard(base: Profile, session: Session, job: Job, say: Callable[[str], None]) -> tuple[Profile, Data]:
+    """The profile of the standard classifier, and the data at its input size."""
+    found = outline(session.data, session.labels)
+    is_small = found.is_grey and found.side in SMALL_SIDES
+    mirror = not is_small if job.mirror is None else job.mirror  # Those are mostly digits and letters.
+    has_other_classes = base.knows_imagenet and found.classes != len(base.labels)
+    if job.model or (has_other_classes and not job.robust):
+        new = NewClassifier(job, found, is_small and not job.model)
+        data = Data.of(read_labelled(session.data, new.geometry, options=session.labels), job, mirror)
+        say(f"Training a standard {new.name} for the data's {len(data.images.names)} classes.")
+        return new.train(base, data, session), data
+    images = read_labelled(session.data, base.manifest.input, base.names, session.labels)
+    if not job.robust:
+        _require_every_class(base, images)
+    say(f"The standard classifier is the profile's, {base.manifest.classifier}.")
+    return base, Data.of(images, job, mirror)
+
+
+def _require_every_class(base: Profile, images: Labelled) -> None:
+    present = set(images.labels.tolist())
+    missing = [repr(label) for index, label in enumerate(base.labels) if index not in present]
+    if missing:
+        raise CallerError(
+            "bad_labels",
+            f"The data has no image of {some(missing)}, so the hardened classifier would never give that answer. "
+            "Add some, or give --model to train a new classifier for the data's classes alone.",
+        )
+
+
+class NewClassifier:
+    """A network that suits the images, and the manifest's fields for it."""
+
+    def __init__(self, job: Job, found: Outline, is_small: bool) -> None:
+        self.job, self.is_small = job, is_small
+        self.name = "small-cnn" if is_small else job.model or MODEL
+        self.geometry = Geometry(size=found.side, resize=found.side)  # Epsilon is measured on these pixels.
+        self.inner_size = None
+        if not is_small:
+            config = create_network(self.name).pretrained_cfg
+            published = preprocessing_of(config).geometry
+            if found.side >= published.size:
+                self.geometry = published
+            if config.get("fixed_input_size"):
+                self.inner_size = published.size
+            elif found.side < LEAST_PRETRAINED_SIDE:
+                self.inner_size = LEAST_PRETRAINED_SIDE
+
+    def train(self, base: Profile, data: Data, session: Session) -> Profile:
+        """Its profile stays among the checkpoints, so that an interrupted run leaves nothing undefended to serve."""
+        folder = session.out / CHECKPOINTS / "standard"
+        labels = [name for name, *_ in data.images.names]
+        device = best_device()
+        torch.manual_seed(self.job.seed)
+        classifier, fields = self._untrained(len(labels))
+        classifier.check_size(self.geometry.size)
+        notes = {"classifier": self.name, "size": self.inner_size or self.geometry.size, "labels": labels}
+        run = notes | {"data": data.images.digest, "holdout": self.job.holdout, "seed": self.job.seed}
+        fit_classifier(
+            classifier.to(device),
+            data.training,
+            SMALL_SCHEDULE if self.is_small else SCHEDULE,
+            session.out / CHECKPOINTS / "standard.safetensors",
+            notes=run | {"mirror": data.training.mirror, "minutes": session.budget.minutes},
+            seconds=TIME_SHARE * session.budget.seconds,
+        )
+        if not (folder / MANIFEST).exists():  # Written again, its bytes and so its identity could differ.
+            save_weights(folder / WEIGHTS, classifier.network.state_dict(), notes)
+        fields |= {"classifier": self.name, "classifier_weights": WEIGHTS}
+        return write_stock_profile(base, folder, labels, self.geometry, fields)
+
+    def _untrained(self, classes: int) -> tuple[Classifier, dict[str, Any]]:
+        if self.is_small:
+            classifier = Classifier(SmallCnn(self.geometry.size, classes), channels="grey")
+            return classifier, {"classifier_kind": "small", "classifier_channels": "grey"}
+        network = create_network(self.name, classes, self.inner_size)
+        return Classifier(network, self.inner_size), {"classifier_size": self.inner_size}
