@@ -1,6 +1,7 @@
 """The cache of exported graphs. A stand-in writes the graphs, as what they hold does not matter here."""
 
 import json
+import os
 import shutil
 import subprocess
 import sys
@@ -14,7 +15,7 @@ from pixrinse.models.engines.openvino import cache
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import Profile
 
-GRAPHS = {"index.json": b"{}", "classifier-0.xml": b"<net/>", "classifier-0.bin": bytes(range(1, 200))}
+GRAPHS = {"index-0.json": b"{}", "classifier-0.xml": b"<net/>", "classifier-0.bin": bytes(range(1, 200))}
 DAMAGE = {
     "truncated": lambda path: path.write_bytes(path.read_bytes()[:-1]),
     "emptied": lambda path: path.write_bytes(b""),
@@ -60,7 +61,7 @@ def test_a_damaged_export_is_made_again(profile, exports, tmp_path, name, damage
     folder = cache.exported(profile, tmp_path / "engines", False)
     assert cache.exported(profile, tmp_path / "engines", False) == folder and len(exports) == 1
     DAMAGE[damage](folder / name)
-    assert cache.is_intact(folder, "classifier-0") == (name == "index.json")
+    assert cache.is_intact(folder, "classifier-0") == (name == "index-0.json")
     assert cache.exported(profile, tmp_path / "engines", False) == folder and len(exports) == 2
     assert {name: (folder / name).read_bytes() for name in GRAPHS} == GRAPHS
 
@@ -69,6 +70,17 @@ def test_a_killed_export_leaves_nothing_for_good(profile, exports, tmp_path):
     (tmp_path / "engines/.draft-float-0").mkdir(parents=True)
     folder = cache.exported(profile, tmp_path / "engines", False)
     assert [path for path in folder.parent.iterdir() if path.is_dir()] == [folder]
+
+
+def test_a_new_export_removes_those_that_have_long_been_unused(profile, exports, tmp_path):
+    used, unused = (cache.exported(profile, tmp_path / "engines", False), tmp_path / "engines/float-0")
+    shutil.copytree(used, unused)
+    for folder in (used, unused):
+        os.utime(folder, (0, 0))
+    cache.exported(profile, tmp_path / "engines", False)
+    (tmp_path / "weights").write_text("second")
+    newer = cache.exported(Profile(tmp_path), tmp_path / "engines", False)
+    assert {path for path in used.parent.iterdir() if path.is_dir()} == {used, newer}
 
 
 def test_a_cache_that_cannot_be_written_is_named(profile, exports, tmp_path):

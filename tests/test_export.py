@@ -14,6 +14,7 @@ from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.eager import EagerEngine
 from pixrinse.models.engines.openvino import engine as openvino_engine
 from pixrinse.models.engines.openvino import quantise
+from pixrinse.models.engines.openvino.cache import read_index
 from pixrinse.models.engines.openvino.export import Exporter
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.errors import SetupError
@@ -68,7 +69,8 @@ def profile(tmp_path_factory):
 @pytest.fixture(scope="module")
 def graphs(profile, tmp_path_factory):
     folder = tmp_path_factory.mktemp("engines") / "graphs"
-    Exporter(profile, folder, quantise=cpu_precision() == "int8").run()
+    for share in range(2):
+        Exporter(profile, folder, quantise=cpu_precision() == "int8").run(share, shares=2)
     return folder
 
 
@@ -101,7 +103,7 @@ def test_an_export_agrees_with_torch(engine, reference, samples, name, strength)
 
 
 def test_noise_levels_share_their_graphs(graphs):
-    index = json.loads((graphs / "index.json").read_text())
+    index = read_index(graphs)
     assert index["strong"] == index["weak"] | {"scale": 2}
     assert index["jpeg"]["classifier"] == index["none"]["classifier"] != index["adapted"]["classifier"]
     assert ("FakeQuantize" in (graphs / index["weak"]["purifier"]).read_text()) == (cpu_precision() == "int8")

@@ -6,11 +6,15 @@ The export runs in a child process, so that the server never holds torch's memor
 import hashlib
 import json
 import logging
+import os
 import shutil
 import subprocess
+import time
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock
 
@@ -19,13 +23,15 @@ from pixrinse.models.loading.hub import hub_file, stock_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.system.children import child_command
 from pixrinse.models.system.files import file_hash
-from pixrinse.models.system.hardware import weight_bits
+from pixrinse.models.system.hardware import cores, weight_bits
 
 log = logging.getLogger(__name__)
 
-INDEX = "index.json"
+INDEX = "index"  # The start of the names of the files that say which graphs each purifier uses.
 CHECKSUMS = "checksums.json"
 REFUSED = 3  # The exporter's exit status when its last line of output is a message for the operator.
+MAX_EXPORTERS = 2  # Processes, each of which takes over 1 GB.
+UNUSED_S = 30 * 24 * 3600  # An export that no start has used for this long is removed when another is made.
 
 # A change to any of these can change the graphs, so it must not meet an old export.
 LIBRARIES = ("openvino", "nncf", "torch", "torchvision", "timm", "transformers", "onnx2pytorch")
@@ -46,6 +52,8 @@ def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
     precision = f"int{weight_bits()}" if quantise else "float"
     folder = cache / f"{precision}-{cache_key(profile)}"
     if is_intact(folder):
+        with suppress(OSError):  # The cache may be read-only.
+            os.utime(folder)
         return folder
     try:
         cache.mkdir(parents=True, exist_ok=True)
@@ -55,6 +63,13 @@ def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
     except OSError as error:
         raise SetupError("export_failed", f"Cannot write the engine's files in {cache}: {error}") from error
     return folder
+
+
+def read_index(folder: Path) -> dict[str, dict[str, Any]]:
+    index = {}
+    for path in folder.glob(f"{INDEX}-*.json"):
+        index.update(json.loads(path.read_bytes()))
+    return index
 
 
 def cache_key(profile: Profile) -> str:
@@ -74,7 +89,7 @@ def is_intact(folder: Path, stem: str = "") -> bool:
     try:
         expected = json.loads((folder / CHECKSUMS).read_bytes())
         names = [name for name in expected if stem in ("", Path(name).stem)]
-        return INDEX in expected and _checksums(folder, names).items() <= expected.items()
+        return f"{INDEX}-0.json" in expected and _checksums(folder, names).items() <= expected.items()
     except (OSError, ValueError, TypeError, AttributeError):
         return False
 
@@ -90,17 +105,29 @@ def _build(profile: Profile, folder: Path, precision: str) -> None:
     if folder.exists():
         log.warning("The engine's files in %s are damaged, and will be made again.", folder)
         shutil.rmtree(folder)
-    for leftover in folder.parent.glob(".draft-*"):  # From a worker that was killed.
-        shutil.rmtree(leftover)
-    log.info("Tuning the engine for this processor. This happens once, and can take a few minutes.")
+    _remove_unused(folder.parent)
+    log.info("Tuning the engine for this processor. This happens once, and takes about a minute.")
     draft = folder.with_name(f".draft-{folder.name}")
+    shares = 1 if precision == "float" else min(cores(), MAX_EXPORTERS)  # Only quantising takes long.
     try:
-        _run_exporter(str(profile.folder), str(draft), precision)
+        with ThreadPoolExecutor(shares) as pool:
+            arguments = str(profile.folder), str(draft), precision
+            running = [pool.submit(_run_exporter, *arguments, str(share), str(shares)) for share in range(shares)]
+        for exporter in running:
+            exporter.result()
         names = sorted(path.name for path in draft.iterdir())
         (draft / CHECKSUMS).write_text(json.dumps(_checksums(draft, names)))
         draft.rename(folder)
     finally:
         shutil.rmtree(draft, ignore_errors=True)
+
+
+def _remove_unused(cache: Path) -> None:
+    for draft in cache.glob(".draft-*"):  # From a worker that was killed.
+        shutil.rmtree(draft)
+    for checksums in cache.glob(f"*/{CHECKSUMS}"):
+        if checksums.parent.stat().st_mtime < time.time() - UNUSED_S:
+            shutil.rmtree(checksums.parent, ignore_errors=True)
 
 
 def _run_exporter(*arguments: str) -> None:
@@ -111,6 +138,6 @@ def _run_exporter(*arguments: str) -> None:
     if result.returncode:
         raise SetupError(
             "export_failed",
-            f"The export to OpenVINO failed with status {result.returncode}. It needs about 2 GB of memory. "
+            f"The export to OpenVINO failed with status {result.returncode}. It needs about 3 GB of memory. "
             f"PIXRINSE_ENGINE=torch serves without it.\n{result.stderr[-2000:]}",
         )

@@ -4,7 +4,6 @@ One image already keeps a core's vector units busy, and an answer then cannot de
 """
 
 import copy
-import json
 import logging
 import threading
 from collections.abc import Callable, Sequence
@@ -18,7 +17,7 @@ import numpy as np
 from pixrinse.models.engines.base import Engine, Sample, Traits
 from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.noise import Floats
-from pixrinse.models.engines.openvino.cache import INDEX, exported, is_intact
+from pixrinse.models.engines.openvino.cache import exported, is_intact, read_index
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.images import Pixels
 from pixrinse.models.looks import purifier_of
@@ -62,11 +61,11 @@ class OpenVinoEngine(Engine):
         self.name = f"openvino {precision}"
         self.streams = threads
         self.batch_size = 4  # Saves trips to the queue, yet leaves work for the other streams.
-        self._profile = profile
+        super().__init__(profile)
         self._bf16 = precision == "bf16"
         self._export = partial(exported, profile, cache, quantise=precision == "int8")
         self._folder = self._export()
-        self._index = json.loads((self._folder / INDEX).read_text())
+        self._index = read_index(self._folder)
         self._stages = self._lazily(threads, width=1)
         self._calls: set[int] = set()  # The threads that are in `classify`.
         self._wide = copy.copy(self)

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import defaultdict
 from collections.abc import Hashable
+from functools import partial
 from itertools import cycle, product
 from pathlib import Path
 from typing import Any
@@ -24,6 +25,7 @@ from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
+from pixrinse.models.system.hardware import cores
 from pixrinse.models.tensors import limit_threads, to_images
 
 DIFFUSION_STRENGTHS = (1, 0.5, 1, 1.5)
@@ -51,18 +53,25 @@ class Exporter:
                 self.purifiers[first_look_of(name)] = first_look
                 self.specs[first_look_of(name)] = self.specs[name]
         self.pixels = calibration_pixels(profile.manifest.input.size)
-        self.index: dict[str, dict[str, Any]] = {name: {"tuned": False} for name in self.specs}
+        self.index: dict[str, dict[str, Any]] = defaultdict(dict)
 
-    def run(self) -> None:
-        self.folder.mkdir()
+    def run(self, share: int = 0, shares: int = 1) -> None:
+        """Several processes can each do a share of the work. Each writes the index of its own graphs."""
+        self.folder.mkdir(exist_ok=True)
         tuned = [name for name, purifier in self.purifiers.items() if purifier.tunable]
-        for names in _groups({name: self._network(name) for name in tuned}):
-            self._export_tuned(names)
-        # `none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks.
+        jobs = [partial(self._export_tuned, names) for names in _groups({name: self._network(name) for name in tuned})]
+        jobs.append(partial(self._export_exact, [name for name in self.specs if name not in tuned]))
+        for job in jobs[share::shares]:
+            job()
+        (self.folder / f"{INDEX}-{share}.json").write_text(json.dumps(self.index))
+
+    def _export_exact(self, names: list[str]) -> None:
+        """`none` is the baseline of every comparison, so it stays exact: rounding alone blunts some attacks."""
         images = self._export_purifier(["none"], self.pixels[:1], quantise=False)["none"]
-        for names in _groups({name: spec.classifier_weights for name, spec in self.specs.items() if name not in tuned}):
-            self._export_classifier(names, images, quantise=False)
-        (self.folder / INDEX).write_text(json.dumps(self.index))
+        for alike in _groups({name: self.specs[name].own_classifier for name in names}):
+            self._export_classifier(alike, images, quantise=False)
+        for name in names:
+            self.index[name]["tuned"] = False
 
     def _network(self, name: str) -> Hashable:
         """Diffusion purifiers that differ only in `sigma` are one graph, at different strengths."""
@@ -73,7 +82,7 @@ class Exporter:
     def _export_tuned(self, names: list[str]) -> None:
         pixels = self.pixels if self.quantise else self.pixels[: len(names)]
         purified = self._export_purifier(names, pixels, self.quantise)
-        for alike in _groups({name: self.specs[name].classifier_weights for name in names}):
+        for alike in _groups({name: self.specs[name].own_classifier for name in names}):
             self._export_classifier(alike, [image for name in alike for image in purified[name]], self.quantise)
         for name in names:
             self.index[name]["tuned"] = True
@@ -136,9 +145,10 @@ def _convert(module: nn.Module, example: list[Any]) -> Any:
 
 
 if __name__ == "__main__":
-    limit_threads()
+    source, target, precision, share, shares = sys.argv[1:]
+    limit_threads(max(1, cores() // int(shares)))
     try:
-        Exporter(Profile(sys.argv[1]), Path(sys.argv[2]), quantise=sys.argv[3] != "float").run()
+        Exporter(Profile(source), Path(target), quantise=precision != "float").run(int(share), int(shares))
     except SetupError as error:
         print(error)
         sys.exit(REFUSED)
