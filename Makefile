@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 MANIFESTS := pyproject.toml $(wildcard requirements/*.txt)
 
-.PHONY: run test test-slow lint bench
+.PHONY: run test test-slow lint bench gpu
 
 run: $(VENV)/.base
 	$(BIN)/pixrinse serve $(ARGS)
@@ -28,6 +28,12 @@ lint: $(VENV)/.dev
 
 bench: $(VENV)/.bench
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+# All that needs a GPU. Without one the tests are skipped, and the rest runs on the CPU.
+gpu: $(VENV)/.dev $(VENV)/.bench
+	$(BIN)/pytest tests/test_cuda.py
+	$(BIN)/python benchmarks/gpu.py --kernels
+	$(BIN)/python benchmarks/run.py --runs 1 service evaluation hardening sd $(ARGS)
 
 $(VENV)/.base: $(MANIFESTS)
 	$(PYTHON) -m venv $(VENV)

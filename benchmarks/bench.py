@@ -2,7 +2,11 @@
 
 import io
 import os
+import statistics
+import subprocess
 import sys
+import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -25,15 +29,39 @@ class Row:
     unit: str  # More is better only for a rate, such as "images/s".
     target: str = ""
 
-    def __str__(self) -> str:
-        cells = [f"{value:,.{0 if value > 99 else 1 if value > 9 else 2}f} {self.unit}" for value in self._values()]
-        ratio = ""
-        if self.theirs:
-            ratio = f"{self.ours / self.theirs if self.unit.endswith('/s') else self.theirs / self.ours:.2f}x"
-        return line(self.work, self.peer, *[*cells, ""][:2], ratio, self.target)
+    @property
+    def gain(self) -> float:
+        return self.ours / self.theirs if self.unit.endswith("/s") else self.theirs / self.ours
 
-    def _values(self) -> list[float]:
-        return [value for value in (self.ours, self.theirs) if value is not None]
+
+def summary(runs: list[Row]) -> str:
+    """One line for the same row of several runs. A gain is between the two sides of one run."""
+    first = runs[0]
+    cells = [_spread([row.ours for row in runs], f" {first.unit}"), "", ""]
+    if first.theirs:
+        cells[1:] = _spread([row.theirs for row in runs], f" {first.unit}"), _spread([row.gain for row in runs], "x")
+    return line(first.work, first.peer, *cells, first.target)
+
+
+def _spread(values: list[float], unit: str) -> str:
+    """The median, and the least and the most."""
+    median = statistics.median(values)
+    decimals = 0 if median > 99 else 1 if median > 9 else 2
+    extremes = f" ({min(values):,.{decimals}f} to {max(values):,.{decimals}f})" if len(values) > 1 else ""
+    return f"{median:,.{decimals}f}{unit}{extremes}"
+
+
+def seconds_of(function: Callable[..., object], *arguments: object) -> float:
+    started = time.perf_counter()
+    function(*arguments)
+    return time.perf_counter() - started
+
+
+def output_of(command: list[object], **env: object) -> str:
+    result = subprocess.run(command, capture_output=True, text=True, env=os.environ | env)
+    if result.returncode:
+        raise RuntimeError(f"{command} failed:\n{result.stderr[-2000:]}")
+    return result.stdout
 
 
 @dataclass

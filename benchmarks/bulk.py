@@ -1,15 +1,16 @@
-"""Many files at once, beside the decoder and the engine in a bare loop; and how long a start takes."""
+"""Many files at once, beside the decoder and the engine in a bare loop; and what each stage costs."""
 
 import asyncio
 import math
 import os
 import statistics
-import subprocess
+import tempfile
 import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
-from bench import PIXRINSE, Bench, Row, heading, line
+from bench import PIXRINSE, Bench, Row, heading, line, seconds_of
 from servers import load, memory_mb, running, serving
 
 from pixrinse.models.assurance.guard import Guard
@@ -19,9 +20,12 @@ from pixrinse.models.engines.base import Engine, Sample
 from pixrinse.models.engines.noise import draw_noise, noise_seed
 from pixrinse.models.images import decode
 from pixrinse.models.looks import first_look_of
+from pixrinse.models.system.hardware import cores
 from pixrinse.workers.runtime.settings import read_settings
+from pixrinse.workers.store.datasets import Datasets
+from pixrinse.workers.store.files import Store
 
-FEW, MANY, PER_CALL = 10, 10_000, 250
+FEW, MANY, PER_CALL, DATASET = 10, 10_000, 250, 50_000
 BARE = "Our decoder and engine in a bare loop"
 
 
@@ -40,6 +44,26 @@ def bulk(bench: Bench) -> Iterator[Row]:
             rate, peak = _command(bench, count)
             yield Row(f"`pixrinse classify`, {count:,} files", "The same", rate, bare[count], "images/s", target)
             print(line(f"{count:,}", f"{memory_mb(server):.0f}", f"{peak:.0f}"), flush=True)
+
+
+def importing(bench: Bench) -> Iterator[Row]:
+    """A labelled dataset into a store, which takes 200 KB of the temporary folder for each image."""
+    folder = bench.folder(count := bench.count(DATASET, 2 * FEW))
+    paths = sorted(folder.glob("*.jpg"))
+    labels = folder / "labels.txt"
+    labels.write_text(
+        "".join(f"{path.name} {number % len(bench.profile.labels)}\n" for number, path in enumerate(paths))
+    )
+
+    def decode_one(path: Path) -> None:
+        decode(path.read_bytes(), bench.profile.manifest.input)
+
+    with ThreadPoolExecutor(cores()) as pool:
+        theirs = seconds_of(lambda: list(pool.map(decode_one, paths)))
+    with tempfile.TemporaryDirectory() as store:
+        ours = seconds_of(Datasets(Store(store)).add, folder, bench.profile)
+    labels.unlink()
+    yield Row(f"Importing {count:,} images", "Only decoding them, on every core", ours, theirs, "s", "0.8x")
 
 
 def stages(bench: Bench) -> Iterator[Row]:
@@ -72,19 +96,6 @@ def stages(bench: Bench) -> Iterator[Row]:
     print(heading(f"Stage, on {engine.name}", "Median CPU ms"))
     print(*(line(stage, f"{statistics.median(ms):.2f}") for stage, ms in spent.items()), sep="\n")
     yield from ()
-
-
-def start(bench: Bench) -> Iterator[Row]:
-    helps, starts = [], []
-    for _ in range(bench.count(3)):
-        started = time.perf_counter()
-        subprocess.run([PIXRINSE, "--help"], check=True, capture_output=True)
-        helps.append(time.perf_counter() - started)
-        started = time.perf_counter()
-        with serving([PIXRINSE, "serve"]):
-            starts.append(time.perf_counter() - started)
-    yield Row("`pixrinse --help`", "", statistics.median(helps), None, "s", "0.3 s")
-    yield Row("A warm start, to ready", "", statistics.median(starts), None, "s", "5 s")
 
 
 def _engine(bench: Bench, threads: int | None = None) -> Engine:

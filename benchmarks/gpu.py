@@ -1,5 +1,7 @@
 """The CUDA engine beside the same defence in eager fp16. Both go from pixels on the host to logits on the host.
 
+Without a GPU it times the CPU's engine, which checks this script.
+
 python benchmarks/gpu.py [--profile FOLDER] [--purifier NAME] [--seconds 1] [--kernels]
 """
 
@@ -12,23 +14,26 @@ import numpy as np
 import torch
 
 from pixrinse.models.defence import load_defence
+from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.engines.cuda.engine import CudaEngine
 from pixrinse.models.engines.openvino.calibration import calibration_pixels
 from pixrinse.models.profile import Profile
-from pixrinse.models.tensors import to_images
+from pixrinse.models.tensors import best_device, to_images
+from pixrinse.workers.runtime.settings import read_settings
+
+DEVICE = best_device()
 
 
 def eager_fp16(profile, name):
     """Channels-last, with noise from torch's generator on the GPU, which is quicker than a seeded draw."""
-    defence = load_defence(profile, name).cuda().to(memory_format=torch.channels_last)
+    defence = load_defence(profile, name).to(DEVICE, memory_format=torch.channels_last)
     defence.classifier.network.half()
     defence.classifier.dtype = torch.float16
 
     @torch.inference_mode()
     def classify(samples):
-        pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples])).cuda()
-        with torch.autocast("cuda", torch.float16):
+        pixels = torch.from_numpy(np.stack([sample.pixels for sample in samples])).to(DEVICE)
+        with torch.autocast(DEVICE.type, torch.float16):
             return defence(to_images(pixels)).cpu().numpy()
 
     return classify
@@ -56,7 +61,7 @@ def varied_samples(profile, count):
 
 
 def print_kernels(classify, batch, top=22):
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as trace:
+    with torch.profiler.profile(activities=[getattr(torch.profiler.ProfilerActivity, DEVICE.type.upper())]) as trace:
         classify(batch)
     kernels = sorted(trace.key_averages(), key=lambda event: -event.device_time_total)
     print(f"\n{sum(k.device_time_total for k in kernels):.0f} µs on the GPU for {len(batch)} images\n")
@@ -74,11 +79,12 @@ def main():
     options = parser.parse_args()
     profile = Profile(options.profile)
     name = options.purifier or profile.manifest.default_purifier
-    engine = CudaEngine(profile)
+    engine = load_engine(profile, read_settings().home / "engines")
     ours, peer = partial(engine.classify, name), eager_fp16(profile, name)
-    samples = varied_samples(profile, engine.batch_size)
+    samples = varied_samples(profile, max(64, engine.batch_size))
+    hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else "No GPU"
 
-    print(f"{torch.cuda.get_device_name()}, torch {torch.__version__}, `{name}`, in images a second\n")
+    print(f"{hardware}, {engine.name}, torch {torch.__version__}, `{name}`, in images a second\n")
     print("| Batch | Threads | Engine | Eager fp16 | Ratio |\n|---|---|---|---|---|")
     for size, threads in [(1, 1), (64, 1), (64, engine.streams), (engine.batch_size, engine.streams)]:
         mine, theirs = (rate(side, samples[:size], options.seconds, threads) for side in (ours, peer))

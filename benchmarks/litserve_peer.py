@@ -1,4 +1,4 @@
-"""The peers on LitServe: an undefended ResNet-50, in fp32 PyTorch or int8 OpenVINO; or our decoder and engine."""
+"""The peers on LitServe: an undefended classifier, in fp32 PyTorch or int8 OpenVINO; or our decoder and engine."""
 
 import argparse
 import io
@@ -60,6 +60,26 @@ class Int8(ResNet):
         return list(crops)
 
 
+class Pipeline(ResNet):
+    repository: str
+
+    def setup(self, device: str) -> None:
+        import torch
+        import transformers
+
+        torch.set_num_threads(self.threads)
+        self.pipeline = transformers.pipeline("image-classification", self.repository, device="cpu")
+
+    def decode_request(self, request: Request):
+        return Image.open(io.BytesIO(request["file"].file.read()))
+
+    def predict(self, image):
+        return self.pipeline(image, top_k=1)[0]
+
+    def encode_response(self, top) -> dict[str, float]:
+        return {"class_id": self.pipeline.model.config.label2id[top["label"]], "confidence": top["score"]}
+
+
 class Defended(ResNet):
     def setup(self, device: str) -> None:
         settings = read_settings()
@@ -84,10 +104,12 @@ if __name__ == "__main__":
         parser.add_argument(f"--{name}", type=int, required=True)
     parser.add_argument("--defended", action="store_true")
     parser.add_argument("--int8", help="the graph that int8_peer.py wrote")
+    parser.add_argument("--transformers", help="a repository, to serve through its pipeline")
     args = parser.parse_args()
-    kind = Defended if args.defended else Int8 if args.int8 else ResNet
+    kind = Defended if args.defended else Int8 if args.int8 else Pipeline if args.transformers else ResNet
     api = kind(max_batch_size=args.batch, batch_timeout=0.005 if args.batch > 1 else 0, api_path="/classify")
     api.threads = args.threads
     api.graph = args.int8
+    api.repository = args.transformers
     server = litserve.LitServer(api, accelerator="cpu", workers_per_device=args.workers, healthcheck_path="/readyz")
     server.run(host="127.0.0.1", port=args.port, num_api_servers=1, log_level="warning", generate_client_file=False)

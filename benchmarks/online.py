@@ -10,18 +10,24 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from bench import HERE, PIXRINSE, Bench, Row, heading, line
-from servers import Load, load, memory_mb, redis, running, serving
+from servers import Load, cpu_seconds, load, memory_mb, redis, running, serving
 
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.noise import noise_seed
 from pixrinse.models.images import decode
 from pixrinse.models.looks import first_look_of, is_unsure
-from pixrinse.models.system.hardware import cores
+from pixrinse.models.system.hardware import cores, weight_bits
 from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import read_settings
 
-CLIENTS = 16
+CLIENTS, MANY_CLIENTS = 16, 64
+PARTS = {
+    "a gateway and its decoders": "1.5 ms",
+    "its event loop alone": "",
+    "Redis": "0.1 ms",
+    "a worker, outside its engine": "0.1 ms",
+}
 PHOTO = "12-megapixel JPEG"
 UNDEFENDED = "Undefended fp32 ResNet-50 on LitServe"
 INT8 = "Undefended int8 OpenVINO ResNet-50 on LitServe"
@@ -33,6 +39,7 @@ class Measured:
     alone: Load | None = None
     large_ms: dict[str, float] = field(default_factory=dict)
     large_busy: float = 0
+    memory_mb: float = 0
 
 
 def classify(bench: Bench) -> Iterator[Row]:
@@ -45,15 +52,18 @@ def classify(bench: Bench) -> Iterator[Row]:
     # Batching only delays a lone client, so latency and the large files are measured without it.
     settings = list(itertools.product({1, cores()}, (1, 4, 8)))
     peers = [_litserve(bench, "fp32", *setting) for setting in settings]
+    goal = "6x" if weight_bits() == 8 else "3.5x"  # Without VNNI, int8 gains less.
     lone = [peer for peer in peers if peer.alone]
-    yield Row(f"`/classify`, {CLIENTS} clients", UNDEFENDED, ours.busy, max(p.busy for p in peers), "images/s", "6x")
+    yield Row(f"`/classify`, {CLIENTS} clients", UNDEFENDED, ours.busy, max(p.busy for p in peers), "images/s", goal)
     quickest = min(peer.alone.median_ms for peer in lone)
     yield Row("`/classify`, median of one client", "The same", ours.alone.median_ms, quickest, "ms", "4x")
     busiest = max(peer.large_busy for peer in lone)
     yield Row(f"{PHOTO}, {CLIENTS} clients", "The same", ours.large_busy, busiest, "images/s", "4x")
     for name, ms in ours.large_ms.items():
         quickest = min(peer.large_ms[name] for peer in lone)
-        yield Row(f"{name}, one client", "The same", ms, quickest, "ms", "4x" if name == PHOTO else "")
+        yield Row(
+            f"{name}, one client", "The same", ms, quickest, "ms", "2.5x" if name.endswith(("PNG", "HEIC")) else "4x"
+        )
     graph = bench.scratch / "int8.xml"
     subprocess.run([sys.executable, HERE / "int8_peer.py", bench.folder(32), graph], check=True, capture_output=True)
     int8 = [_litserve(bench, "int8", *setting, f"--int8={graph}") for setting in settings if setting[1] < 8]
@@ -67,6 +77,10 @@ def classify(bench: Bench) -> Iterator[Row]:
     with redis() as (env, _), running([PIXRINSE, "worker"], **env), serving([PIXRINSE, "gateway"], **env) as server:
         queued = _measure(bench, "pixrinse gateway, with a worker and Redis", *server, seconds=8)
     yield Row("The same through Redis", "Embedded", queued.busy, ours.busy, "images/s", "0.85x")
+    with serving([PIXRINSE, "serve"], PIXRINSE_GUARD="false") as server:
+        unguarded = _measure(bench, "pixrinse serve, without the guard", *server, seconds=8)
+    yield Row("The same embedded", "Without the guard", ours.busy, unguarded.busy, "images/s", "0.97x")
+    yield Row("A warm server's memory", "", ours.memory_mb, None, "MB", "550 MB")
 
     spans = {name: statistics.median(a["timing_ms"][name] for a in ours.alone.answers) for name in ("decode", "queue")}
     spans["inference"] = statistics.median(answer["timing_ms"]["inference"] for answer in ours.alone.answers)
@@ -74,7 +88,15 @@ def classify(bench: Bench) -> Iterator[Row]:
     print(heading("A lone request", "Median ms"), *(line(name, f"{ms:.2f}") for name, ms in spans.items()), sep="\n")
 
 
-def gateways(bench: Bench, gpu_rate: int = 15_000) -> Iterator[Row]:
+def service(bench: Bench) -> Iterator[Row]:
+    """A gateway, Redis and a worker, under enough load for a GPU."""
+    with redis() as (env, _), running([PIXRINSE, "worker"], **env), serving([PIXRINSE, "gateway"], **env) as (url, _):
+        load(f"{url}/classify", bench.jpegs, MANY_CLIENTS)
+        rate = load(f"{url}/classify", bench.jpegs, MANY_CLIENTS, 8 * bench.scale).per_second
+    yield Row(f"`/classify` through Redis, {MANY_CLIENTS} clients", "", rate, None, "images/s")
+
+
+def gateways(bench: Bench) -> Iterator[Row]:
     """The CPU that each part spends on an image, behind an engine that takes no time."""
     with (
         redis() as (env, queue),
@@ -82,20 +104,18 @@ def gateways(bench: Bench, gpu_rate: int = 15_000) -> Iterator[Row]:
         serving([PIXRINSE, "gateway"], **env) as (url, gateway),
     ):
 
-        def spent() -> dict[str, float]:
+        def spent() -> np.ndarray:
             [loop] = (thread for thread in gateway.threads() if thread.id == gateway.pid)
-            parts = {"Gateway": gateway, "Redis": queue, "Worker, outside its engine": worker}
-            seconds = {name: sum(process.cpu_times()[:2]) for name, process in parts.items()}
-            return seconds | {"The gateway's event loop alone": loop.user_time + loop.system_time}
+            return np.array(
+                [cpu_seconds(gateway), loop.user_time + loop.system_time, *map(cpu_seconds, (queue, worker))]
+            )
 
-        load(f"{url}/classify", bench.jpegs, 64)
+        load(f"{url}/classify", bench.jpegs, MANY_CLIENTS)
         before = spent()
-        count = len(load(f"{url}/classify", bench.jpegs, 64, 5 * bench.scale).answers)
-        costs = {name: (seconds - before[name]) / count for name, seconds in spent().items()}
-    print(heading("Part", "CPU ms an image", "Images a second on one core", f"Cores for {gpu_rate:,} a second"))
-    for name, seconds in costs.items():
-        print(line(name, f"{seconds * 1000:.2f}", f"{1 / max(seconds, 1e-6):,.0f}", f"{seconds * gpu_rate:.1f}"))
-    yield from ()
+        count = len(load(f"{url}/classify", bench.jpegs, MANY_CLIENTS, 5 * bench.scale).answers)
+        costs = 1000 * (spent() - before) / count
+    for (part, target), ms in zip(PARTS.items(), costs, strict=True):
+        yield Row(f"CPU time for an image: {part}", "", ms, None, "ms", target)
 
 
 def _close_calls(bench: Bench) -> list[bytes]:
@@ -103,7 +123,7 @@ def _close_calls(bench: Bench) -> list[bytes]:
     settings, manifest = read_settings(), bench.profile.manifest
     engine = load_engine(bench.profile, settings.home / "engines", settings.engine, settings.precision)
     margin = engine.traits(manifest.default_purifier).margin
-    if margin is None:
+    if not margin:
         return bench.jpegs
 
     def is_close(file: bytes) -> bool:
@@ -116,10 +136,14 @@ def _close_calls(bench: Bench) -> list[bytes]:
         return list(itertools.compress(bench.jpegs, pool.map(is_close, bench.jpegs)))
 
 
-def _litserve(bench: Bench, kind: str, workers: int, batch: int, *extra: str) -> Measured:
+def litserve_command(workers: int, batch: int, *extra: str) -> list[str]:
     options = [f"--workers={workers}", f"--threads={cores() // workers}", f"--batch={batch}", *extra]
+    return [sys.executable, str(HERE / "litserve_peer.py"), *options]
+
+
+def _litserve(bench: Bench, kind: str, workers: int, batch: int, *extra: str) -> Measured:
     name = f"LitServe, {kind}, workers {workers}, batch {batch}"
-    with serving([sys.executable, str(HERE / "litserve_peer.py"), *options]) as server:
+    with serving(litserve_command(workers, batch, *extra)) as server:
         alone = batch == 1 and kind != "our engine"
         return _measure(bench, name, *server, seconds=4, alone=alone, large=alone and kind == "fp32")
 
@@ -130,8 +154,9 @@ def _measure(bench: Bench, name: str, url: str, process, seconds: float, alone=F
     result = Measured(load(url, bench.jpegs, CLIENTS, seconds * bench.scale).per_second)
     if alone:
         result.alone = load(url, bench.jpegs, 1, 2 * bench.scale, calls=3)
+    result.memory_mb = memory_mb(process)
     latency = f"{result.alone.median_ms:.1f}" if alone else ""
-    print(line(name, f"{result.busy:.1f}", latency, f"{memory_mb(process):.0f}"), flush=True)
+    print(line(name, f"{result.busy:.1f}", latency, f"{result.memory_mb:.0f}"), flush=True)
     if large:
         result.large_ms = {
             n: load(url, files, 1, bench.scale, bench.count(3)).median_ms for n, files in bench.large.items()

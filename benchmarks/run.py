@@ -13,7 +13,7 @@ import time
 import traceback
 from pathlib import Path
 
-from bench import HERE, PIXRINSE, Bench, heading
+from bench import HERE, PIXRINSE, Bench, heading, summary
 from servers import serving
 
 from pixrinse.models.engines import choose_engine
@@ -21,8 +21,10 @@ from pixrinse.models.system.hardware import cores
 from pixrinse.workers.runtime.settings import read_settings
 
 # Each name is a function of its module. The last module brings in torch.
-ROWS = {"start": "bulk", "classify": "online", "gateways": "online", "stages": "bulk", "bulk": "bulk"}
-ROWS |= dict.fromkeys(["evaluation", "certify", "training", "sd"], "offline")
+ROWS = dict.fromkeys(["install", "start", "own_model"], "setting_up")
+ROWS |= dict.fromkeys(["classify", "service", "gateways"], "online")
+ROWS |= dict.fromkeys(["stages", "bulk", "importing"], "bulk")
+ROWS |= dict.fromkeys(["evaluation", "certify", "training", "hardening", "sd"], "offline")
 
 
 def main() -> None:
@@ -34,6 +36,7 @@ def main() -> None:
     )
     parser.add_argument("--heic", type=Path, default=data / "formats/heif/arrow.heic" if data.exists() else None)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every duration and count")
+    parser.add_argument("--runs", type=int, default=3, help="of each row, for its median and its spread")
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()}")
@@ -51,7 +54,9 @@ def main() -> None:
         for name in options.rows or ROWS:
             started = time.monotonic()
             try:
-                rows.extend(getattr(importlib.import_module(ROWS[name]), name)(bench))
+                measure = getattr(importlib.import_module(ROWS[name]), name)
+                runs = [list(measure(bench)) for _ in range(options.runs)]
+                rows.extend(summary(list(same_row)) for same_row in zip(*runs, strict=True))
             except Exception:
                 traceback.print_exc()
                 failed.append(name)

@@ -36,6 +36,11 @@ def memory_mb(process: psutil.Process) -> float:
     return 0
 
 
+def cpu_seconds(process: psutil.Process) -> float:
+    """With that of its children, living or not."""
+    return sum(sum(member.cpu_times()[:4]) for member in [process, *process.children(recursive=True)])
+
+
 @contextmanager
 def running(command: list[str], ready: Callable[[], object] = lambda: None, **env: str) -> Iterator[psutil.Process]:
     """`ready` raises OSError until the process is."""

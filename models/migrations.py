@@ -21,6 +21,11 @@ def migrate(kind: Literal["profile"], stored: Any) -> Any:
     return stored
 
 
+def migrate_checkpoint(notes: Document) -> Document:
+    """A checkpoint's notes in the newest form. Before 0.4.0, no run had a budget of time."""
+    return {"time_share": 0} | notes
+
+
 def _profile_1_to_2(profile: Document) -> None:
     """Version 1 could lower pix2pix's noise for an image without grain, and found its certifier by name."""
     purifiers = profile.get("purifiers")

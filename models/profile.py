@@ -18,6 +18,10 @@ BUILT_IN = Path(__file__).parent / "weights"
 MANIFEST = "profile.json"
 DEFAULT_NAME = "pixrinse"
 DEFAULT_VERSION = "1"
+NO_GRADIENTS = (
+    "This classifier runs only in ONNX Runtime, which gives no gradients. Training and export need them, as does every "
+    "attack but `square` and those of the transfer threat. Run `pixrinse init` on its float32 form or its weights."
+)
 
 # Safe in a path, a header and a metric's label. A version may be typed as a number.
 Identifier = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$", coerce_numbers_to_str=True)]
@@ -44,6 +48,8 @@ class PurifierSpec(Strict):
     classifier_profile: Identifier | None = Field(None, exclude_if=_unset)
     # How many logits the stock classifier may add to those of the classifier behind this purifier. See `dial.py`.
     dial: float = Field(0, ge=0, le=1000, exclude_if=_unset)
+    # The attack that the classifier behind this purifier was trained against, if it is hardened.
+    hardened_epsilon: float | None = Field(None, ge=1 / 255, lt=1, exclude_if=_unset)
 
     @property
     def own_classifier(self) -> str | None:
@@ -100,6 +106,10 @@ class Manifest(Strict):
         if any(len(values) != channels for values in given):
             raise ValueError(f"classifier_mean and classifier_std need a number for each of {channels} channels")
         return self
+
+    @property
+    def has_gradients(self) -> bool:
+        return self.classifier_kind != "onnxruntime"
 
     def save(self, folder: Path) -> None:
         with replacing(folder / MANIFEST) as draft:

@@ -17,7 +17,16 @@ settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 
 # `make test-slow` runs these: whatever trains a network, or starts many servers.
-SLOW = ("trials/", "test_reproduce", "test_idp", "test_training", "test_latent_training", "test_own_model")
+SLOW = (
+    "trials/",
+    "test_reproduce",
+    "test_idp",
+    "test_training",
+    "test_latent_training",
+    "test_own_model",
+    "test_harden",
+    "test_benchmarks",
+)
 
 
 @pytest.hookimpl(tryfirst=True)

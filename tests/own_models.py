@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from PIL import Image
 from torch import nn
+from torchvision import transforms
 
 from pixrinse.models.images import decode
 from pixrinse.models.init.create import Request, create_profile
@@ -16,6 +17,9 @@ from pixrinse.models.tensors import to_images
 
 from pictures import save
 from services import ROOT
+
+NORMALISE = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+IMAGES = torch.rand(2, 3, 64, 64, generator=torch.Generator().manual_seed(1))
 
 NETWORK = '''
 import torch

@@ -64,7 +64,8 @@ def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answe
     check_layout(page, "guest")
 
     open_as_admin(page, url)
-    for sample in reversed(json.loads((SAMPLES / "samples.json").read_text())):
+    photos = [sample for sample in json.loads((SAMPLES / "samples.json").read_text()) if "credit" in sample]
+    for sample in reversed(photos):
         page.get_by_role("link", name=sample["label"], exact=True).click()
         expect(top_labels(page)).to_have_text([sample["label"]] * 2)
         expect(page.locator("#photo-credit")).to_contain_text(f"{sample['credit']} (CC0)")
@@ -88,8 +89,22 @@ def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answe
     check_layout(page, "attacked")
 
 
+def test_the_adaptive_attack_fails_on_the_hardened_digits(page, deployment):
+    http = deployment.client(deployment.start("serve", profile="digits"))
+    open_as_admin(page, str(http.base_url))
+    expect(top_labels(page)).to_have_text(["3", "3"])
+    expect(page.locator("#hardened-lead")).to_be_visible()
+    expect(page.locator("#epsilon-shown")).to_have_text("76/255")
+    press(page, "Attack")
+    expect(page.locator(".verdict")).to_contain_text("The defence withstood this attack.")
+    page.get_by_label("The whole defence").check()
+    press(page, "Attack")
+    expect(page.locator(".verdict")).to_contain_text("The hardened classifier held.")
+    check_layout(page, "hardened")
+
+
 def test_samples_are_offered_only_to_a_model_that_knows_their_classes(tmp_path):
-    assert known_samples(write_profile(tmp_path, labels="goldfish\nshark")) == ["goldfish.jpg"]
+    assert known_samples(write_profile(tmp_path, labels="goldfish\n3")) == ["goldfish.jpg"]
 
 
 @pytest.mark.parametrize("kind", ["HEIC", "TIFF"])

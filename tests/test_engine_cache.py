@@ -101,10 +101,19 @@ def test_a_change_to_any_purifier_changes_the_key(profile, tmp_path, monkeypatch
 
 
 @pytest.mark.parametrize("library", ["openvino", "nncf", "torch", "timm"])
-def test_another_version_of_a_library_changes_the_key(profile, monkeypatch, library):
-    before, installed = cache.cache_key(profile), cache.version
+def test_another_version_of_a_library_makes_another_export(profile, exports, tmp_path, monkeypatch, library):
+    before, installed = cache.exported(profile, tmp_path / "engines", False), cache.version
     monkeypatch.setattr(cache, "version", lambda name: "0" if name == library else installed(name))
-    assert cache.cache_key(profile) != before
+    assert cache.exported(profile, tmp_path / "engines", False) != before
+
+
+def test_an_install_without_torch_takes_a_sound_export_and_makes_none(profile, exports, tmp_path, monkeypatch):
+    folder = cache.exported(profile, tmp_path / "engines", False)
+    monkeypatch.setattr(cache, "TOOLS", ["not-installed"])
+    assert cache.exported(profile, tmp_path / "engines", False) == folder
+    DAMAGE["zeroed"](folder / "classifier-0.bin")
+    with pytest.raises(SetupError, match="doctor --full"):
+        cache.exported(profile, tmp_path / "engines", False)
 
 
 @pytest.mark.parametrize("file", ["weights", "config.json"])

@@ -14,7 +14,7 @@ from pixrinse.models.errors import CallerError
 from pixrinse.models.reproduce.data import load_split, other_classes
 from pixrinse.models.reproduce.guard.attacks import EPSILON, PAPER_PGD, TRIALS, Pgd, attack
 from pixrinse.models.reproduce.guard.digits import surrogate_cnn, train_cnn
-from pixrinse.models.reproduce.guard.experiment import QUICK, Defence, _try, reproduce_guard
+from pixrinse.models.reproduce.guard.experiment import QUICK, Contender, _try, reproduce_guard
 from pixrinse.models.reproduce.guard.guardian import Guardian
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Rate
@@ -121,7 +121,7 @@ def test_pgd_keeps_its_budget_and_its_best_restart(digits, seed, targeted):
 def test_reusing_the_true_label_attack_changes_no_answer(digits):
     torch.manual_seed(0)
     model = linear()
-    answers = partial(_try, defences={"none": Defence(model, model)}, surrogate=None, test=digits, targets=None)
+    answers = partial(_try, defences={"none": Contender(model, model)}, surrogate=None, test=digits, targets=None)
     known = answers(TRIALS["white-fgsm"], known={})
     reused, afresh = (answers(TRIALS["white-fgsm-predicted"], known=given)["none"] for given in (known, {}))
     assert torch.equal(reused, afresh)
@@ -146,6 +146,7 @@ def test_the_command_writes_its_tables_and_resumes_to_the_same_ones(tmp_path):
     assert result.stdout.strip() == (tmp_path / "out/results.md").read_text().strip()
     saved = json.loads((tmp_path / "out/results.json").read_text())
     assert saved["tables"][0]["rows"]["AI-Guardian"]["White PGD"]["images"] == 3
+    assert saved["tables"][-1]["rows"]["Hardened"]["Adaptive"]["images"] == 3
 
     resumed = shutil.copytree(tmp_path / "out", tmp_path / "resumed")
     for lost in ("results.json", "pix2pix.safetensors", "guardian.safetensors", "black-fgsm.safetensors"):

@@ -20,7 +20,9 @@ from pixrinse.models.loading.weightfiles import load_weights, save_weights
 from pixrinse.models.profile import Profile
 from pixrinse.workers.runtime.settings import Settings
 
-from services import CAT, CATS, ROOT, program, run
+from services import ADMIN, CAT, CATS, ROOT, problem, program, run
+
+FULL_INSTALL = ("torch", "timm", "nncf", "safetensors", "rq", "scipy", "sklearn", "jinja2")
 
 
 def failure(*arguments, **settings):
@@ -56,26 +58,30 @@ def test_the_readmes_example_works_as_printed(embedded):
     assert (answer["class_id"], answer["label"]) == (printed["class_id"], printed["label"])
 
 
-def test_the_gateway_runs_where_torch_is_absent(deployment, distributed):
-    absent = [
-        "torch",
-        "timm",
-        "openvino",
-        "nncf",
-        "huggingface_hub",
-        "safetensors",
-        "filelock",
-        "tqdm",
-        "httpx",
-        "rq",
-        "scipy",
-        "sklearn",
-        "jinja2",
-    ]
+def without(*absent):
+    """The command, as if these packages were not installed."""
     script = f"import sys; sys.modules.update(dict.fromkeys({absent})); from pixrinse.app.cli.main import main; main()"
-    command = [sys.executable, "-c", script, "gateway", "--port", "0"]
+    return [sys.executable, "-c", script]
+
+
+def test_the_gateway_runs_where_torch_is_absent(deployment, distributed):
+    command = [
+        *without(*FULL_INSTALL, "tqdm", "openvino", "huggingface_hub", "filelock", "httpx"),
+        "gateway",
+        "--port",
+        "0",
+    ]
     gateway = deployment.spawn(command, redis_url=distributed.settings["redis_url"])
     assert deployment.client(gateway).post("/classify", content=CAT).json()["class_id"] in CATS
+
+
+def test_an_export_is_served_where_torch_is_absent(deployment):
+    client = deployment.client(deployment.spawn([*without(*FULL_INSTALL), "serve", "--port", "0"]))
+    assert client.post("/classify?detect=true", content=CAT).json()["class_id"] in CATS
+    assert client.post("/certify?samples=2", content=CAT).is_success
+    assert "torch" in problem(
+        client.post("/classify?purifier=jpeg", content=CAT, headers=ADMIN), 503, "purifier_not_loaded"
+    )
 
 
 @pytest.mark.skipif(torch.cuda.is_available(), reason="A GPU is served by torch.")

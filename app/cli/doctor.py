@@ -49,7 +49,11 @@ class Doctor:
             except Note as note:
                 yield "note", name, str(note)
             except ModuleNotFoundError as error:
-                yield "note", name, f"{error.name} is not installed. That suits a gateway, but not a worker."
+                yield (
+                    "note",
+                    name,
+                    f"{error.name} is not installed. That suits a gateway, or a worker that only serves.",
+                )
             except (PixrinseError, OSError) as error:
                 if str(error) in faults:
                     yield "note", name, "Not checked: see above."

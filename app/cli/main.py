@@ -50,4 +50,4 @@ def main() -> None:
     except OSError as error:  # Such as a full disk, or a file where a folder should be.
         sys.exit(f"Error: {error}")
     except ModuleNotFoundError as error:
-        sys.exit(f"Error: {error}. This command needs the full install, not the gateway's alone.")
+        sys.exit(f"Error: {error}. This command needs the full install: run `pip install .` in a clone.")

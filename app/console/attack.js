@@ -28,8 +28,18 @@ onService(() => {
       el("span", description, " ", el("code", name)),
     );
   fill($("#threats"), service.threats.map(choice));
+  const hardened = hardenedLevels(service.default_purifier);
+  $("#hardened-lead").hidden = !hardened;
+  $("#purifier-lead").hidden = Boolean(hardened);
+  epsilon.max = Math.max(epsilon.max, Math.min(254, 2 * hardened));
+  if (hardened) epsilon.defaultValue = hardened; // It moves the slider only until the user has.
   showMethods();
 });
+
+/** The epsilon, in 255ths, that a purifier's classifier was hardened for. It is 0 for any other. */
+function hardenedLevels(purifier) {
+  return Math.floor(255 * service.purifiers.find(({ name }) => name === purifier)?.hardened_epsilon + 1e-6) || 0;
+}
 
 export function setTarget(photo) {
   target = photo;
@@ -89,7 +99,7 @@ async function attack(signal) {
   const { canvas, largest, gain } = await difference(original, attacked);
   signal.throwIfAborted();
 
-  const outcome = verdict(threat, [bare, fooled], [defended, rinsed]);
+  const outcome = verdict(threat, [bare, fooled], [defended, rinsed], hardenedLevels(purifier));
   const about = facts(
     ["The photo", bare.label],
     ["The attacker had", threat.title],

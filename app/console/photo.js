@@ -86,6 +86,7 @@ function withoutBare() {
 }
 
 function credit(sample) {
+  if (!sample.source) return `A drawing of the class “${sample.label}”.`;
   const source = el("a", { href: sample.source, target: "_blank", rel: "noreferrer" }, sample.credit);
   return [`A photo of the class “${sample.label}”, by `, source, ` (${sample.licence}).`];
 }

@@ -9,14 +9,14 @@ from pydantic import BaseModel, Field
 
 from pixrinse.models.attacks import ATTACKS
 from pixrinse.models.evaluation.spec import AttackSpec, Threat
-from pixrinse.models.evaluation.suite import default_suite
+from pixrinse.models.evaluation.suite import can_run, default_suite
 from pixrinse.models.profile import Profile
 
 THREAT_WORDS = {
     "transfer": ("Another classifier", "Attacks a similar model, and hopes that the attack carries over."),
     "classifier": ("This classifier", "Has the classifier's weights, but not the purifier."),
     "query": ("Only an API key", "Cannot see inside the defence, but may call it many times."),
-    "adaptive": ("The whole defence", "Attacks through the purifier. It is slower, and usually wins."),
+    "adaptive": ("The whole defence", "Attacks through all of it. It is slower, and usually beats a purifier."),
 }
 ATTACK_WORDS = {
     "fgsm": "One step along the gradient",
@@ -62,17 +62,16 @@ def describe_threats(profile: Profile) -> list[ThreatInfo]:
 
 
 def describe_attacks(profile: Profile) -> list[AttackInfo]:
-    threats = [threat.name for threat in describe_threats(profile)]
-    return [
-        AttackInfo(
-            name=name,
-            summary=ATTACK_WORDS.get(name, ""),
-            options=attack.options,
-            threats={threat: _added_options(name, threat, profile) for threat in threats if threat in attack.threats},
-            universal=attack.universal,
+    offered = [threat.name for threat in describe_threats(profile)]
+    described = []
+    for name, attack in ATTACKS.items():
+        specs = [AttackSpec(name=name, threat=threat) for threat in offered if threat in attack.threats]
+        threats = {spec.threat: _added_options(spec, profile) for spec in specs if can_run(spec, profile)}
+        summary = ATTACK_WORDS.get(name, "")
+        described.append(
+            AttackInfo(name=name, summary=summary, options=attack.options, threats=threats, universal=attack.universal)
         )
-        for name, attack in ATTACKS.items()
-    ]
+    return described
 
 
 def describe_options() -> dict[str, dict[str, Any]]:
@@ -85,9 +84,8 @@ def describe_options() -> dict[str, dict[str, Any]]:
     return schemas
 
 
-def _added_options(attack: str, threat: str, profile: Profile) -> dict[str, Any]:
+def _added_options(spec: AttackSpec, profile: Profile) -> dict[str, Any]:
     """The options that an attack takes under a threat, beyond its own, with their defaults."""
-    spec = AttackSpec.model_validate({"name": attack, "threat": threat})
     names = spec.model_fields_set - {"name", "threat", "norm", *spec.attack.options}
     added = {name: value for name, value in spec if name in names}
     if "surrogate" in added:

@@ -1,5 +1,6 @@
 """Engines run a profile's defences on pixels."""
 
+from importlib.util import find_spec
 from pathlib import Path
 
 from pixrinse.models.engines.base import Engine
@@ -14,6 +15,10 @@ TINY = 16  # Feature maps then shrink below a pooling window, which OpenVINO ref
 
 def choose_engine(engine: str = "auto", precision: str = "auto", profile: Profile | None = None) -> tuple[str, str]:
     """The runtime (cuda, torch or openvino) and the precision that these settings mean on this machine."""
+    if profile and not profile.manifest.has_gradients:  # Neither of the tuned engines can take its graph.
+        if engine == "openvino" or was_given_gpu():
+            raise SetupError("bad_setting", "This classifier runs only in ONNX Runtime, on a CPU, not in OpenVINO.")
+        return "torch", "fp32"
     if engine != "openvino" and _has_gpu():
         return "cuda", "fp16" if precision in ("auto", "int8") else precision
     if engine != "openvino" and was_given_gpu():
@@ -55,7 +60,7 @@ def load_engine(
 
 
 def _has_gpu() -> bool:
-    if not has_cuda_driver():
+    if not (has_cuda_driver() and find_spec("torch")):
         return False
     import torch
 

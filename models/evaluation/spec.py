@@ -17,7 +17,6 @@ Size = Annotated[float, Field(gt=0, le=1000), WithJsonSchema({"type": ["number",
 
 ALIASES = {"carliniwagner": "cw", "cwl2": "cw", "bim": "ifgsm"}
 SURROGATE = "resnet18.a1_in1k"
-DEFAULT_BATCH = 8
 RESIZABLE = ("fgsm", "ifgsm", "pgd")  # The attacks that take `full_size`.
 
 
@@ -118,6 +117,11 @@ class AttackSpec(BaseModel):
         return self.threat in ("query", "adaptive")
 
     @property
+    def needs_gradients(self) -> bool:
+        """Those of the profile's classifier. A transfer attack takes them from its surrogate."""
+        return self.attack.gradients and self.threat != "transfer"
+
+    @property
     def title(self) -> str:
         """The name, with the budget, the steps, and whatever else is not the default."""
         usual = AttackSpec(name=self.name, threat=self.threat)
@@ -145,17 +149,10 @@ class EvaluationSpec(BaseModel):
     purifiers: list[str] = Field([], max_length=32, description="By default, `none` and the default purifier.")
     attacks: list[AttackSpec] = Field([], max_length=64, description="If left out, a suite; or with `certify`, none.")
     votes: int = Field(5, ge=1, le=101, description="Draws of a random purifier, for its worst case and majority.")
-    # At their defaults these are left out of dumps, which older services and job workers can then read.
-    batch: int = Field(
-        DEFAULT_BATCH, ge=1, le=256, exclude_if=lambda size: size == DEFAULT_BATCH, description="Images in a shard."
-    )
-    certify: CertifySpec | None = Field(
-        None, exclude_if=lambda spec: spec is None, description="Certify the clean images. `true` takes the defaults."
-    )
-    name: Name | None = Field(None, exclude_if=operator.not_, description="By default, the dataset's.")
-    trust_labels: bool = Field(
-        False, exclude_if=operator.not_, description="Go on even if the labels do not fit the classifier."
-    )
+    batch: int = Field(8, ge=1, le=256, description="Images in a shard.")
+    certify: CertifySpec | None = Field(None, description="Certify the clean images. `true` takes the defaults.")
+    name: Name | None = Field(None, description="By default, the dataset's.")
+    trust_labels: bool = Field(False, description="Go on even if the labels do not fit the classifier.")
 
     @model_validator(mode="before")
     @classmethod

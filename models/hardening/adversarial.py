@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.nn import functional as F
 
 from pixrinse.models.attacks.pgd import fgsm, pgd
@@ -17,6 +17,7 @@ from pixrinse.models.attacks.victim import Goal, MarginGoal, Model, Victim
 from pixrinse.models.defence import Defence
 from pixrinse.models.hardening.margins import Margins, measure
 from pixrinse.models.hardening.watch import CHECKS, Watch
+from pixrinse.models.networks.small import SmallCnn
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.training.loop import ENDLESS, Task, adamw, mixed_precision, train
 from pixrinse.models.training.supervised import Examples, augment, trains_in_bfloat16
@@ -28,6 +29,7 @@ WARM_UP_STEPS = 50
 WEIGHT_DECAY = 0.05
 LARGEST_SINGLE_STEP = 8 / 255  # Past this epsilon, one step is too weak an attack to learn from.
 STEPS = 5
+SMALL_RATE, BATCH_NORM_RATE, OTHER_RATE = 3e-3, 1e-3, 1e-4  # Learning rates. Transformers need the lowest.
 WATCH_SHARE = 0.06  # Of the time.
 WATCH_ATTACKS = [(MarginGoal, 10)]
 MAX_WATCHED = 500
@@ -41,11 +43,16 @@ class Recipe:
     rate: float
     seed: int = 0
     epochs: int | None = None  # Without them, only its time ends a run.
-    shift: bool = True  # Whether images are moved, turned and zoomed a little.
 
 
 def usual_steps(epsilon: float) -> int:
     return 1 if epsilon <= LARGEST_SINGLE_STEP else STEPS
+
+
+def usual_rate(network: nn.Module) -> float:
+    if isinstance(network, SmallCnn):
+        return SMALL_RATE
+    return BATCH_NORM_RATE if any(isinstance(layer, nn.BatchNorm2d) for layer in network.modules()) else OTHER_RATE
 
 
 def attacked_for_training(model: Model, images: Tensor, labels: Tensor, epsilon: float, steps: int) -> Tensor:
@@ -72,13 +79,15 @@ class AdversarialTraining:
     def run(self, path: Path, notes: dict[str, Any], seconds: float = math.inf) -> None:
         """The arguments are those of `loop.train`."""
         self._check_seconds = WATCH_SHARE * seconds / CHECKS
+        train(self.task(), path, asdict(self.recipe) | notes, seconds - self._check_seconds)
+        self.watch.finish()
+        self.classifier.eval().requires_grad_(False)
+
+    def task(self) -> Task:
         network = self.classifier.network.to(memory_format=self.classifier.layout).requires_grad_()
         parameters = list(network.parameters())
         optimizer = adamw(parameters, self.recipe.rate, WEIGHT_DECAY)
-        task = Task(self.watch, optimizer, [parameters], self._round, self.rounds, ROUND_STEPS, WARM_UP_STEPS)
-        train(task, path, asdict(self.recipe) | notes, seconds - self._check_seconds)
-        self.watch.finish()
-        network.eval().requires_grad_(False)
+        return Task(self.watch, optimizer, [parameters], self._round, self.rounds, ROUND_STEPS, WARM_UP_STEPS)
 
     def _round(self, number: int, time_share: float) -> Iterator[Tensor]:
         done = max(time_share, number / self.rounds)
@@ -88,8 +97,7 @@ class AdversarialTraining:
         for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
             torch.manual_seed(random.Random(f"{self.recipe.seed}/{step}").getrandbits(63))
             images, labels = self.examples.draw(self._indices(step))
-            if self.recipe.shift:
-                images = augment(images, self.examples.mirror)
+            images = augment(images, self.examples.mirror)
             model = partial(self._logits, self.defence.purifier.any_look())
             attacked = attacked_for_training(model, images, labels, epsilon, int(self.watch.steps))
             loss = F.cross_entropy(model(attacked), labels)

@@ -4,11 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import torch
-from torch import nn
 
 from pixrinse.models.defence import Defence, Mixture, load_defence
 from pixrinse.models.errors import CallerError
-from pixrinse.models.hardening.adversarial import AdversarialTraining, Recipe, usual_steps
+from pixrinse.models.hardening.adversarial import AdversarialTraining, Recipe, usual_rate, usual_steps
 from pixrinse.models.hardening.data import Data
 from pixrinse.models.hardening.job import Job
 from pixrinse.models.hardening.standard import prepare_standard
@@ -16,7 +15,6 @@ from pixrinse.models.hardening.tables import Outcome, score
 from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.networks.classifier import Classifier
-from pixrinse.models.networks.small import SmallCnn
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
@@ -41,7 +39,8 @@ def harden(base: Profile, session: Session, job: Job, say: Callable[[str], None]
         spec = _borrow(standard, Profile(job.robust), session.out)
     else:
         spec = _train(base, standard, data, session, job, say)
-    write_profile(standard, session.out, {NAME: spec.model_copy(update={"dial": job.dial})})
+    spec = spec.model_copy(update={"dial": job.dial, "hardened_epsilon": job.epsilon})
+    write_profile(standard, session.out, {NAME: spec})
     say("Attacking the result.")
     seconds = session.budget.left() if job.robust else TABLE_SHARE * session.budget.seconds
     return _score(standard, Profile(session.out), data, job, seconds)
@@ -110,11 +109,8 @@ def _resize(standard: Profile, classifier: Classifier, job: Job) -> Resize:
 
 
 def _recipe(classifier: Classifier, job: Job, device: torch.device) -> Recipe:
-    is_small = isinstance(classifier.network, SmallCnn)
-    has_batch_norms = any(isinstance(module, nn.BatchNorm2d) for module in classifier.modules())
-    usual_rate = 3e-3 if is_small else 1e-3 if has_batch_norms else 1e-4
-    steps = job.steps or usual_steps(job.epsilon)
-    return Recipe(job.epsilon, steps, _batch(job, device), job.rate or usual_rate, job.seed, shift=True)
+    steps, rate = job.steps or usual_steps(job.epsilon), job.rate or usual_rate(classifier.network)
+    return Recipe(job.epsilon, steps, _batch(job, device), rate, job.seed)
 
 
 def _batch(job: Job, device: torch.device) -> int:

@@ -1,6 +1,7 @@
 """Guards training against catastrophic overfitting, in which a network learns to defeat only its training attack."""
 
 import copy
+import sys
 from collections.abc import Callable
 
 import torch
@@ -43,7 +44,7 @@ class Watch(nn.Module):
         if robust < min(COLLAPSE * float(self.best), float(self.best) - LEAST_COLLAPSE):
             self.network.load_state_dict(self.kept.state_dict())
             self.steps.mul_(2).add_(1)
-            tqdm.write(f"Robustness collapsed. Going back to the best weights, with {int(self.steps)} attack steps.")
+            _say(f"Robustness collapsed. Going back to the best weights, with {int(self.steps)} attack steps.")
 
     def finish(self) -> None:
         """Leaves the best weights in the network."""
@@ -54,8 +55,12 @@ class Watch(nn.Module):
         margins = self._check(int(self.images))
         images, (clean, robust) = len(margins), margins.accuracy()
         self.images.fill_(images)
-        tqdm.write(f"Of {images} held-out images, {clean:.0%} are right when clean and {robust:.0%} when attacked.")
+        _say(f"Of {images} held-out images, {clean:.0%} are right when clean and {robust:.0%} when attacked.")
         if robust >= self.best - NOISE:
             self.kept.load_state_dict(self.network.state_dict())
             self.best.clamp_(min=robust)
         return robust
+
+
+def _say(line: str) -> None:
+    tqdm.write(line, sys.stderr)  # Above the progress bar.

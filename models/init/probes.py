@@ -28,7 +28,7 @@ def probed(found: Found) -> Classifier:
         classifier.check_size(size)
     except SetupError as error:
         raise SetupError(error.code, f"{error.message}. If it was trained at another size, give --size.") from error
-    images = _noise(size).requires_grad_()
+    images = _noise(size).requires_grad_(found.kind.gradients)
     outputs: list[Any] = []
     with found.network.register_forward_hook(lambda network, inputs, output: outputs.append(output)):
         scores = classifier(images)
@@ -36,7 +36,7 @@ def probed(found: Found) -> Classifier:
         raise SetupError("bad_weights", "The model gives NaN or infinite scores.")
     if scores.requires_grad:
         (scores * torch.arange(1, classifier.classes + 1)).sum().backward()  # A plain sum of probabilities has none.
-    if images.grad is None or not images.grad.any():
+    if found.kind.gradients and (images.grad is None or not images.grad.any()):
         raise SetupError(
             "unknown_model",
             "The model has no gradient, as happens when it is quantised, so attacks on it would seem to fail. "

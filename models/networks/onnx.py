@@ -1,4 +1,4 @@
-"""An ONNX graph as a torch network, by way of onnx2pytorch. The ONNX libraries are imported only when one is made."""
+"""An ONNX graph as a torch network. The ONNX libraries are imported only when one is made."""
 
 import warnings
 from collections.abc import Callable
@@ -9,6 +9,8 @@ from torch import Tensor, nn
 from torch.fx.experimental.proxy_tensor import make_fx
 
 from pixrinse.models.errors import SetupError
+from pixrinse.models.profile import NO_GRADIENTS
+from pixrinse.models.tensors import is_tracing
 
 
 class OnnxNetwork(nn.Module):
@@ -16,9 +18,9 @@ class OnnxNetwork(nn.Module):
 
     def __init__(self, model: Any) -> None:
         import onnx
-        from onnx2pytorch import ConvertModel
 
         super().__init__()
+        self.model = model
         image = _image_input(model)
         shape = [dimension.dim_value if dimension.dim_value > 0 else None for dimension in image.shape.dim]
         if len(shape) != 4 or not {shape[1], shape[3]} & {1, 3}:
@@ -28,24 +30,50 @@ class OnnxNetwork(nn.Module):
             shape = [shape[0], shape[3], shape[1], shape[2]]
         self.fixed_batch, self.channels, self.height, self.width = shape  # None where the graph takes any.
         self.input_type = onnx.helper.tensor_dtype_to_np_dtype(image.elem_type)
+
+    def laid_out(self, images: Tensor) -> Tensor:
+        """As the graph takes them. Bytes stay floats, which keeps their gradient."""
+        images = images.half() if self.input_type == "float16" else images
+        return images.permute(0, 2, 3, 1).contiguous() if self.channels_last else images
+
+
+class RuntimeNetwork(OnnxNetwork):
+    """ONNX Runtime runs the graph, so any operator will do, but there is no gradient."""
+
+    def __init__(self, model: Any, session: Any) -> None:
+        super().__init__(model)
+        self._session = session
+
+    def forward(self, images: Tensor) -> Tensor:
+        if images.requires_grad or is_tracing():  # With no gradient, an attack would seem to fail.
+            raise SetupError("no_gradients", NO_GRADIENTS)
+        return _in_batches(self._run, self.laid_out(images), self.fixed_batch or len(images))
+
+    def _run(self, images: Tensor) -> Tensor:
+        given = (images.round() if self.input_type == "uint8" else images).cpu().numpy().astype(self.input_type)
+        [scores] = self._session.run(None, {self._session.get_inputs()[0].name: given})
+        return torch.from_numpy(scores).to(images.device)
+
+
+class ConvertedNetwork(OnnxNetwork):
+    """onnx2pytorch runs the graph in torch."""
+
+    def __init__(self, model: Any) -> None:
+        from onnx2pytorch import ConvertModel
+
+        super().__init__(model)
         with warnings.catch_warnings(action="ignore"):
             self.converted = ConvertModel(model).eval().requires_grad_(False)
         self._recorded: Callable[[Tensor], Tensor] | None = None
 
     def forward(self, images: Tensor) -> Tensor:
         images = self.laid_out(images)
-        tracing = torch.jit.is_tracing() or torch.compiler.is_exporting()  # type: ignore[attr-defined, no-untyped-call]
-        if tracing and self._recorded:
+        if is_tracing() and self._recorded:
             return _in_batches(self._recorded, images, self.fixed_batch or 1)
         if self.fixed_batch:
             return _in_batches(self.converted, images, self.fixed_batch)
         scores: Tensor = self.converted(images)
         return scores
-
-    def laid_out(self, images: Tensor) -> Tensor:
-        """As the graph takes them. Bytes stay floats, which keeps their gradient."""
-        images = images.half() if self.input_type == "float16" else images
-        return images.permute(0, 2, 3, 1).contiguous() if self.channels_last else images
 
     def record(self, size: int) -> None:
         """Records the operations for one size of image, for tracers, which cannot follow a graph's sums on shapes.

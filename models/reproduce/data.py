@@ -14,6 +14,7 @@ from torchvision import datasets
 
 from pixrinse.models.errors import CallerError
 from pixrinse.models.tensors import to_images
+from pixrinse.models.training.supervised import Examples
 
 CLASSES = 10
 SOURCES = {"mnist": (datasets.MNIST, (28, 28, 1)), "cifar10": (datasets.CIFAR10, (32, 32, 3))}
@@ -29,6 +30,9 @@ class Split:
 
     def __getitem__(self, index: slice | Tensor) -> "Split":
         return Split(self.images[index], self.labels[index])
+
+    def examples(self, mirror: bool) -> Examples:
+        return Examples(len(self), lambda batch: (self.images[batch], self.labels[batch]), mirror)
 
     def checksum(self) -> int:
         """So that a run is not resumed on other data. It is the same on every device."""

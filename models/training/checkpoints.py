@@ -11,6 +11,7 @@ from torch.optim import Optimizer
 
 from pixrinse.models.errors import CallerError
 from pixrinse.models.loading.weightfiles import load_weights, save_weights
+from pixrinse.models.migrations import migrate_checkpoint
 
 CHECKPOINT = "checkpoint.safetensors"
 CHECKPOINTS = "checkpoints"  # A folder, for a run that trains several networks.
@@ -25,10 +26,8 @@ def checkpoint_in(out: Path, name: str = CHECKPOINT) -> Path:
 
 
 def refuse_other_run(folder: Path, saved: dict[str, Any], run: dict[str, Any]) -> None:
-    """Refuses to resume with other options than were saved. An option that is off equals one that is absent."""
-    changed = [
-        f"{key} was {saved.get(key)}" for key in saved | run if (saved.get(key) or None) != (run.get(key) or None)
-    ]
+    """Refuses to resume with other options than were saved."""
+    changed = [f"{key} was {saved.get(key)}" for key in saved | run if saved.get(key) != run.get(key)]
     if changed:
         raise CallerError(
             "other_run",
@@ -61,6 +60,7 @@ class Checkpoint:
         if not self.path.exists():
             return Progress()
         tensors, notes = load_weights(self.path)
+        notes = migrate_checkpoint(notes)
         refuse_other_run(self.path.parent, notes["run"], self.run)
         state: dict[int, dict[str, Tensor]] = defaultdict(dict)
         for key in [key for key in tensors if key.startswith("optimizer/")]:
@@ -71,4 +71,4 @@ class Checkpoint:
         for parameter, moments in self.optimizer.state.items():  # A fused step assumes the parameter's layout.
             for name in ("exp_avg", "exp_avg_sq"):
                 moments[name] = torch.empty_like(parameter).copy_(moments[name])
-        return Progress(notes["rounds_done"], notes.get("time_share", 0))
+        return Progress(notes["rounds_done"], notes["time_share"])

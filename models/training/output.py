@@ -99,7 +99,7 @@ def before_new_classifier(base: Profile, name: str, out: Path, classifier_weight
     if weights := base.files(name).get("weights"):
         files["weights"] = "purifier.safetensors"
         copy_file(weights, out / files["weights"])
-    suited_to_the_old = {"detection_threshold": None, "classifier_profile": None, "dial": 0}
+    suited_to_the_old = {"detection_threshold": None, "classifier_profile": None, "dial": 0, "hardened_epsilon": None}
     return carried(base, name, files).model_copy(update=suited_to_the_old)
 
 

@@ -6,6 +6,7 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from importlib.util import find_spec
 
 from pixrinse.models.errors import PixrinseError
 from pixrinse.models.system.children import child_command
@@ -56,12 +57,16 @@ def supervising(evaluations: Evaluations) -> Iterator[None]:
 def main() -> None:
     settings = read_settings()
     configure_logging(settings.log_format, settings.log_requests)
+    evaluations = open_evaluations(settings, settings.load_profile())
+    if not find_spec("torch"):
+        for job in evaluations.runnable():
+            job.end("error", b"Evaluations need torch, which this install lacks. Run `pip install .` in a clone.")
+        return
     yield_to_serving()
     from pixrinse.workers.jobs.runner import Runner  # Torch's threads must start after the priority has dropped.
 
     stop = threading.Event()
     on_stop_signal(stop.set)
-    evaluations = open_evaluations(settings, settings.load_profile())
     runner, secret = Runner(settings, evaluations, stop.is_set), noise_secret(settings)
 
     def take_turn(job: Job) -> None:

@@ -200,7 +200,7 @@ def _length(minutes: float | None, rounds: int | None, round_size: int | None, b
 def parse_epsilon(text: str) -> float:
     with suppress(ValueError, ZeroDivisionError):
         value = Fraction(text.replace(" ", ""))
-        if Fraction(1, 255) <= value + 1e-4 and value < 1:
+        if Fraction(1, 255) <= value < 1:
             return float(value)
     message = "Pixels run from 0 to 1. Give at least 1/255 and less than 1, such as 4/255 or 0.3."
     raise typer.BadParameter(message, param_hint="--epsilon")

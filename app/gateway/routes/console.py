@@ -41,7 +41,9 @@ TYPES = {
 def known_samples(profile: Profile) -> list[str]:
     """The file names of the sample photos that show one of the profile's classes."""
     samples = json.loads((CONSOLE / "samples/samples.json").read_text("utf-8"))
-    return [sample["file"] for sample in samples if sample["label"] in profile.labels]
+    is_grey = profile.manifest.classifier_channels == "grey"  # Any other model with numbered classes is not for digits.
+    known = [sample for sample in samples if sample["label"] in profile.labels]
+    return [sample["file"] for sample in known if is_grey or not sample["label"].isdigit()]
 
 
 def console_routes(service: Service) -> APIRouter:

@@ -20,6 +20,7 @@ class PurifierInfo(BaseModel):
     name: str
     detects: bool = Field(description="Whether it takes `detect=true`.")
     certifies: bool
+    hardened_epsilon: float | None = Field(description="If its classifier is hardened, the attack that it is for.")
 
 
 class Info(BaseModel):
@@ -96,5 +97,6 @@ def _describe(service: Service, purifier: str) -> PurifierInfo:
         certifies = bool(find_smoother(service.profile, purifier))
     except CallerError:
         certifies = False
-    detects = service.profile.manifest.purifiers[purifier].detection_threshold is not None
-    return PurifierInfo(name=purifier, detects=detects, certifies=certifies)
+    spec = service.profile.manifest.purifiers[purifier]
+    detects = spec.detection_threshold is not None
+    return PurifierInfo(name=purifier, detects=detects, certifies=certifies, hardened_epsilon=spec.hardened_epsilon)

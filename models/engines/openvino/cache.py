@@ -10,9 +10,10 @@ import os
 import shutil
 import subprocess
 import time
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,7 @@ MAX_EXPORTERS = 2  # Processes, each of which takes over 1 GB.
 UNUSED_S = 30 * 24 * 3600  # An export that no start has used for this long is removed when another is made.
 
 # A change to any of these can change the graphs, so it must not meet an old export.
-LIBRARIES = ("openvino", "nncf", "torch", "torchvision", "timm", "transformers", "onnx2pytorch")
+TOOLS = ("nncf", "torch", "torchvision", "timm", "transformers", "onnx2pytorch")  # Only the export needs these.
 SOURCES = (
     "defence.py",
     "tensors.py",
@@ -50,7 +51,11 @@ PACKAGE = Path(__file__).parents[2]
 def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
     """The folder of graphs for this profile, with every file checked."""
     precision = f"int{weight_bits()}" if quantise else "float"
-    folder = cache / f"{precision}-{cache_key(profile)}"
+    stem = f"{precision}-{cache_key(profile)}"
+    try:
+        folder = cache / f"{stem}-{_digest(map(version, TOOLS))}"
+    except PackageNotFoundError:
+        return _made_elsewhere(cache, stem)
     if is_intact(folder):
         with suppress(OSError):  # The cache may be read-only.
             os.utime(folder)
@@ -73,15 +78,31 @@ def read_index(folder: Path) -> dict[str, dict[str, Any]]:
 
 
 def cache_key(profile: Profile) -> str:
-    """A hash of all that the graphs are made from: the profile, the classifier's files, this code and its libraries."""
+    """A hash of all that the graphs are made from: the profile, the classifier's files, this code and OpenVINO."""
     manifest = profile.manifest
     files = [stock_weights(profile)]
     if manifest.classifier_kind == "timm" and "/" in manifest.classifier:
         files.append(hub_file(manifest.classifier, "config.json"))  # A revision may change only the preprocessing.
     for pattern in SOURCES:
         files += sorted(PACKAGE.glob(pattern))
-    parts = [profile.fingerprint, *map(version, LIBRARIES), *map(file_hash, files)]
+    return _digest([profile.fingerprint, version("openvino"), *map(file_hash, files)])
+
+
+def _digest(parts: Iterable[str]) -> str:
     return hashlib.sha256(" ".join(parts).encode()).hexdigest()[:16]
+
+
+def _made_elsewhere(cache: Path, stem: str) -> Path:
+    """An install without torch can serve an export, but cannot make one."""
+    for folder in sorted(cache.glob(f"{stem}-*")):
+        if is_intact(folder):
+            return folder
+    raise SetupError(
+        "export_failed",
+        f"This install has no torch to make the engine's files, and {cache} has no sound export named {stem}. "
+        "Run `pixrinse doctor --full` in a full install, with the same release, profile, version of OpenVINO and kind "
+        "of processor, and copy its `engines` folder here.",
+    )
 
 
 def is_intact(folder: Path, stem: str = "") -> bool:

@@ -9,6 +9,7 @@ import threading
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from pixrinse.models.engines.lazy import Lazy
 from pixrinse.models.engines.noise import Floats
 from pixrinse.models.engines.openvino.cache import exported, is_intact, read_index
 from pixrinse.models.engines.openvino.runtime import openvino
+from pixrinse.models.errors import ServiceError
 from pixrinse.models.images import Pixels
 from pixrinse.models.looks import purifier_of
 from pixrinse.models.profile import Profile
@@ -131,6 +133,8 @@ class OpenVinoEngine(Engine):
 
     def _in_torch(self, name: str) -> tuple[Traits, Callable[[Pixels, Floats, Floats], Floats]]:
         """A purifier with no export. Torch itself loads at the first call for one."""
+        if not find_spec("torch"):
+            raise ServiceError("purifier_not_loaded", f"'{name}' runs in torch, which this worker's install lacks.")
         from pixrinse.models.engines.eager import EagerPurifier
         from pixrinse.models.tensors import limit_threads
 

@@ -19,7 +19,7 @@ from pixrinse.models.evaluation.report.summary import Tally
 from pixrinse.models.evaluation.suite import NO_ORIGINALS
 from pixrinse.models.images import Pixels
 from pixrinse.models.loading.hub import stock_weights, surrogate_weights
-from pixrinse.models.profile import PurifierSpec
+from pixrinse.models.profile import NO_GRADIENTS, PurifierSpec
 from pixrinse.models.system.files import file_hash
 from pixrinse.models.tensors import gradient_dtype
 
@@ -58,6 +58,8 @@ class Reporter:
         originals = [item.original for item in self.harness.items if item.original]
         if spec.attacks and not originals:
             summary.warnings.append(NO_ORIGINALS)
+        if not profile.manifest.has_gradients:
+            summary.warnings.append(f"The strongest attacks were left out, and would leave less. {NO_GRADIENTS}")
         adapted = [name for name in spec.purifiers if profile.adapter(name) != "none"]
         if adapted and {attack.adapted for attack in spec.attacks} - {None} == {False}:
             summary.warnings.append(

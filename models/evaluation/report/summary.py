@@ -37,16 +37,17 @@ class Tally:
             self._add(number, [load(shard) for shard in plan.shards_of(number)])
 
     def _add(self, number: int, shards: list[ShardResult]) -> None:
-        step, attack, count = self.plan.steps[number], self.plan.steps[number].attack, self.plan.count
+        step = self.plan.steps[number]
+        attack = step.attack
         draws = {name: np.concatenate([s.scores[name].predictions for s in shards]) for name in shards[0].scores}
         if not attack:
             self.labels = np.concatenate([shard.labels for shard in shards])
             self._bare_predictions = draws["none"][:, 0]
             self._clean = {name: classes[:, 0] == self.labels for name, classes in draws.items()}
-        if step.certify and (parts := [shard.certificates for shard in shards if shard.certificates]):
+        if step.certify:
+            parts = [shard.certificates for shard in shards if shard.certificates]
             self.certificates = [verdict for part in parts for verdict in part.verdicts]
             self._certified = certified(step.certify, parts[0].sigma, self.certificates, self.labels.tolist())
-        targets = [target for shard in shards for target in shard.targets or []]
         fooled = self._clean["none"] & (draws["none"][:, 0] != self.labels)
         self.engines |= {shard.engine for shard in shards}
         if attack and step.target == "none":
@@ -56,41 +57,50 @@ class Tally:
             self._weaknesses[step.target][attack.title] = weakness(attack, random)
         for purifier in step.purifiers:
             classes = draws[purifier]
-            right = classes == self.labels[:, None]
-            served = right[:, 0]
-            majority = np.array([Counter(row).most_common(1)[0][0] for row in classes.tolist()])
-            differentiated = attack and attack.attack.gradients
-            flagged = np.array([flag for shard in shards for flag in shard.scores[purifier].flagged or []], bool)
-            succeeded = fooled if step.target == "none" else self._clean[purifier] & ~served
-            row = Row(
-                **share(served),
-                attack=attack.name if attack else "clean",
-                threat=attack.threat if attack else None,
-                purifier=purifier,
-                title=attack.title if attack else "clean",
-                step=number,
-                norm=attack.norm if attack else None,
-                epsilon=attack.epsilon if attack else None,
-                gradient="none" if not differentiated else "exact" if shards[0].exact_gradient else "bpda",
-                draws=classes.shape[1],
-                accuracy_worst_draw=right.all(1).mean(),
-                accuracy_majority=(majority == self.labels).mean(),
-                attack_success_rate=_rate(classes[:, 0] == targets if targets else ~served, self._clean[purifier])
-                if attack
-                else None,
-                recovery_rate=_rate(served, fooled),
-                linf_max=max(max(shard.linf) for shard in shards),
-                l2_mean=sum(sum(shard.l2) for shard in shards) / count,
-                ms_per_image=sum(shard.scores[purifier].ms for shard in shards) / count,
-                engine=" and ".join(sorted({s.scores[purifier].engine or "" for s in shards} - {""})) or None,
-                attack_seconds_per_image=sum(shard.attack_seconds for shard in shards) / count,
-                flagged=flagged.mean() if len(flagged) else None,
-                detection_rate=_rate(flagged, succeeded) if len(flagged) else None,
-            )
-            self.rows.append(row)
+            self.rows.append(self._row(number, purifier, shards, classes, fooled))
             self.predictions.append(classes[:, 0].tolist())
-            for threat in (attack.threat, "all") if attack else ():
-                self._survived[purifier, threat].append(served & self._clean[purifier])
+            if attack:
+                survived = self._clean[purifier] & (classes[:, 0] == self.labels)
+                self._survived[purifier, attack.threat].append(survived)
+                self._survived[purifier, "all"].append(survived)
+
+    def _row(self, number: int, purifier: str, shards: list[ShardResult], classes: Any, fooled: Flags) -> Row:
+        """`classes` is (images, draws). `fooled` marks the images on which the undefended classifier was beaten."""
+        step, count = self.plan.steps[number], self.plan.count
+        attack = step.attack
+        scores = [shard.scores[purifier] for shard in shards]
+        right = classes == self.labels[:, None]
+        served = right[:, 0]
+        majority = np.array([Counter(row).most_common(1)[0][0] for row in classes.tolist()])
+        targets = [target for shard in shards for target in shard.targets or []]
+        reached_goal = classes[:, 0] == targets if targets else ~served
+        beat_its_target = fooled if step.target == "none" else self._clean[purifier] & ~served
+        flagged = np.array([flag for part in scores for flag in part.flagged or []], bool)
+        engines = sorted({part.engine for part in scores if part.engine})
+        gradient = "exact" if shards[0].exact_gradient else "bpda"
+        return Row(
+            **share(served),
+            attack=attack.name if attack else "clean",
+            threat=attack.threat if attack else None,
+            purifier=purifier,
+            title=attack.title if attack else "clean",
+            step=number,
+            norm=attack.norm if attack else None,
+            epsilon=attack.epsilon if attack else None,
+            gradient=gradient if attack and attack.attack.gradients else "none",
+            draws=classes.shape[1],
+            accuracy_worst_draw=right.all(1).mean(),
+            accuracy_majority=(majority == self.labels).mean(),
+            attack_success_rate=_rate(reached_goal, self._clean[purifier]) if attack else None,
+            recovery_rate=_rate(served, fooled),
+            linf_max=max(max(shard.linf) for shard in shards),
+            l2_mean=sum(sum(shard.l2) for shard in shards) / count,
+            ms_per_image=sum(part.ms for part in scores) / count,
+            engine=" and ".join(engines) or None,
+            attack_seconds_per_image=sum(shard.attack_seconds for shard in shards) / count,
+            flagged=flagged.mean() if len(flagged) else None,
+            detection_rate=_rate(flagged, beat_its_target) if len(flagged) else None,
+        )
 
     def summary(self, labelled: bool, classes: int = 0) -> Summary:
         """`classes` is how many the classifier has. By default, as many as the labels and predictions show."""
@@ -125,8 +135,9 @@ class Tally:
     def _warnings(self) -> list[str]:
         warnings = sanity_checks(self.rows)
         for purifier, reasons in self._weaknesses.items():
-            for title, reason in reasons.items() if all(reasons.values()) else ():
-                warnings.append(f"On {purifier}, adaptive {title} is too weak to trust: {reason}.")
+            if all(reasons.values()):
+                for title, reason in reasons.items():
+                    warnings.append(f"On {purifier}, adaptive {title} is too weak to trust: {reason}.")
         found = self._certified
         if found and found.largest_radius_l2 < found.curve[-1].radius_l2:
             warnings.append(f"{found.samples} samples can certify no radius over {found.largest_radius_l2:.3f}.")

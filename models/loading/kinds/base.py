@@ -47,9 +47,7 @@ class Found:
     name: str
     network: Any
     preprocessing: Preprocessing
-    stated: set[str] = field(
-        default_factory=set
-    )  # Which of "geometry" and "colour" the source gave. Others are assumed.
+    stated: set[str] = field(default_factory=set)  # Which of "geometry" and "colour" the source gave.
     published: bool = False  # Whether `name` alone is enough to fetch these weights.
     options: dict[str, Any] = field(default_factory=dict)  # What `load` needs to build the network again.
     labels: list[str] | None = None  # As the lines of a label file.
@@ -65,6 +63,7 @@ class Kind(ABC):
 
     name: str
     plain = False  # As for `Classifier`.
+    gradients = True
     one_size = False  # Whether its networks are always given images of the profile's input size.
 
     def read(self, source: str, size: int | None) -> Found | None:

@@ -1,8 +1,10 @@
 """ONNX files. onnx2pytorch runs them in torch, which gives them gradients and every engine.
 
+A graph that it cannot convert, such as a quantised one, runs in ONNX Runtime.
 The ONNX libraries are imported only for such a file.
 """
 
+import copy
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
@@ -15,13 +17,14 @@ from torch import nn
 
 from pixrinse.models.errors import SetupError
 from pixrinse.models.loading.kinds.base import Found, Kind, square_side, usual_preprocessing, weights_file
-from pixrinse.models.networks.onnx import OnnxNetwork
-from pixrinse.models.profile import Profile
+from pixrinse.models.networks.onnx import ConvertedNetwork, RuntimeNetwork
+from pixrinse.models.profile import NO_GRADIENTS, Profile
 from pixrinse.models.system.files import replacing
 from pixrinse.models.system.messages import one_line
 
 FILE = "classifier.onnx"
 TOLERANCE = 1e-2  # Between torch's scores and ONNX Runtime's, as a share of their range. float16 needs this much.
+PASSING = ("Identity", "QuantizeLinear", "DequantizeLinear")  # Operators that leave values nearly as they are.
 CONVERT = "Export the model again in float32, with standard operators, or give its PyTorch weights instead."
 
 
@@ -38,12 +41,12 @@ class Onnx(Kind):
             return self._read(path, size)
         except SetupError:
             raise
-        except Exception as error:  # Three libraries read the graph, each with errors of its own.
+        except Exception as error:  # Two libraries read the graph, each with errors of its own.
             raise SetupError("unknown_model", f"Cannot run {path}: {one_line(error)}. {CONVERT}") from error
 
     def save(self, found: Found, folder: Path) -> str:
         with replacing(folder / FILE) as draft:
-            draft.write_bytes(found.network.converted.onnx_model.SerializeToString())
+            draft.write_bytes(found.network.model.SerializeToString())
         return FILE
 
     def load(self, profile: Profile) -> nn.Module:
@@ -51,10 +54,14 @@ class Onnx(Kind):
 
         path = weights_file(profile)
         try:
-            network = OnnxNetwork(onnx.load(path, "protobuf", load_external_data=False))
-            network.record(profile.manifest.classifier_size or profile.manifest.input.size)
+            model = onnx.load(path, "protobuf", load_external_data=False)
+            return self._network(model, profile.manifest.classifier_size or profile.manifest.input.size)
         except Exception as error:
             raise SetupError("bad_weights", f"{path} cannot be run as an ONNX file: {one_line(error)}") from error
+
+    def _network(self, model: Any, size: int) -> nn.Module:
+        network = ConvertedNetwork(model)
+        network.record(size)
         return network
 
     def _read(self, path: Path, size: int | None) -> Found:
@@ -65,19 +72,37 @@ class Onnx(Kind):
         model = onnx.load(path, "protobuf")
         notes = _keep_scores(model)
         with tempfile.TemporaryDirectory() as scratch:
-            session = open_session(model.SerializeToString(), save_simplified=f"{scratch}/{FILE}")
+            open_session(model.SerializeToString(), save_simplified=f"{scratch}/{FILE}")
             model = onnx.load(f"{scratch}/{FILE}")
         _rename_values(model.graph, defaultdict(count().__next__))
-        network = OnnxNetwork(model)
+        network = _in_runtime(model)
         if network.height and network.width:
             size = square_side(network.height, network.width)
         channels = network.channels or 3
         preprocessing = usual_preprocessing(size, grey=channels == 1)
         if network.input_type == "uint8":
             preprocessing = replace(preprocessing, mean=(0.0,) * channels, std=(1 / 255,) * channels)
-        _check_conversion(network, session, channels, preprocessing.geometry.size)
         notes.append(f"It takes {network.input_type} images, channels {'last' if network.channels_last else 'first'}.")
-        return Found(self, path.stem, network, preprocessing, notes=notes)
+        try:
+            converted = _converted(network, channels, preprocessing.geometry.size)
+        except Exception as error:  # onnx2pytorch has no errors of its own.
+            notes.append(f"It does not run in torch: {one_line(error)}. {NO_GRADIENTS}")
+            return Found(OnnxRuntime(), path.stem, network, preprocessing, notes=notes)
+        return Found(self, path.stem, converted, preprocessing, notes=notes)
+
+
+class OnnxRuntime(Onnx):
+    name = "onnxruntime"
+    gradients = False
+
+    def _network(self, model: Any, size: int) -> nn.Module:
+        return _in_runtime(model)
+
+
+def _in_runtime(model: Any) -> RuntimeNetwork:
+    from pixrinse.models.loading.onnx_runtime import open_session
+
+    return RuntimeNetwork(model, open_session(model.SerializeToString(), threads=torch.get_num_threads()))
 
 
 def _keep_scores(model: Any) -> list[str]:
@@ -97,11 +122,12 @@ def _keep_scores(model: Any) -> list[str]:
     if len(graph.output) > 1:
         notes.append(f"Of its outputs, {name!r} is used.")
     makers = {output: node for node in graph.node for output in node.output}
-    while makers[name].op_type == "Identity":
-        name = makers[name].input[0]
-    if makers[name].op_type == "Softmax":  # Gradients vanish in it, so that attacks would seem to fail.
-        name = makers[name].input[0]
-        notes.append("It gives probabilities. Its last softmax was taken off, to leave the logits.")
+    last = makers[name]
+    while last.op_type in PASSING and last.input[0] in makers:
+        last = makers[last.input[0]]
+    if last.op_type in ("Softmax", "Sigmoid"):  # Gradients vanish in these, so that attacks would seem to fail.
+        name = last.input[0]
+        notes.append(f"It gives probabilities. Its last {last.op_type.lower()} was taken off, to leave the logits.")
     del graph.output[:]
     graph.output.append(onnx.helper.make_tensor_value_info(name, element, None))
     _drop_unused(graph, name)
@@ -130,14 +156,15 @@ def _rename_values(graph: Any, numbers: dict[str, int]) -> None:
                 _rename_values(attribute.g, numbers)
 
 
-def _check_conversion(network: OnnxNetwork, session: Any, channels: int, size: int) -> None:
-    """Torch must give what ONNX Runtime gives."""
-    generator = torch.Generator().manual_seed(0)
-    images = torch.rand(network.fixed_batch or 2, channels, size, size, generator=generator)
-    images = (255 * images).round() if network.input_type == "uint8" else 2 * images - 1
-    given = network.laid_out(images).numpy().astype(network.input_type)
-    expected = torch.from_numpy(session.run(None, {session.get_inputs()[0].name: given})[0]).float().flatten()
-    with torch.no_grad():
-        error = (network(images).float().flatten() - expected).abs().max()
-    if not error <= TOLERANCE * expected.abs().max():
-        raise SetupError("unknown_model", f"In torch, the model gives other scores than in ONNX Runtime. {CONVERT}")
+def _converted(exact: RuntimeNetwork, channels: int, size: int) -> ConvertedNetwork:
+    """The same graph in torch. It must give what ONNX Runtime gives, and a gradient."""
+    network = ConvertedNetwork(copy.deepcopy(exact.model))
+    images = torch.rand(2, channels, size, size, generator=torch.Generator().manual_seed(0))
+    images = (255 * images).round() if exact.input_type == "uint8" else 2 * images - 1
+    expected = exact(images).float().flatten()
+    scores = network(images.requires_grad_()).float().flatten()
+    if not (scores - expected).abs().max() <= TOLERANCE * expected.abs().max():
+        raise ValueError("it gives other scores there")
+    if not (scores.requires_grad and torch.autograd.grad(scores[0], images)[0].any()):
+        raise ValueError("it has no gradient there")
+    return network

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Literal
 
 import torch
@@ -10,7 +11,7 @@ from torch import Tensor
 from pixrinse.models.attacks.carlini_wagner import carlini_wagner
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Model, Victim
-from pixrinse.models.reproduce.fitting import in_batches
+from pixrinse.models.reproduce.fitting import attacked_in_batches
 from pixrinse.models.training.loop import mixed_precision
 
 EPSILON = 0.3
@@ -83,8 +84,4 @@ TRIALS = {
 
 
 def attack(method: Method, model: Model, images: Tensor, labels: Tensor, targeted: bool = False) -> Tensor:
-    @torch.enable_grad()
-    def one_batch(images: Tensor, labels: Tensor) -> Tensor:
-        return method(model, images, Goal(labels, targeted, rounded=False))
-
-    return in_batches(one_batch, images, labels)
+    return attacked_in_batches(partial(method, model), images, Goal(labels, targeted, rounded=False))

@@ -15,7 +15,8 @@ from pixrinse.models.reproduce.data import Split, load_split, other_classes
 from pixrinse.models.reproduce.fitting import in_batches
 from pixrinse.models.reproduce.guard.attacks import TRIALS, Trial, attack
 from pixrinse.models.reproduce.guard.digits import surrogate_cnn, train_cnn, victim_cnn
-from pixrinse.models.reproduce.guard.guardian import Guardian, harden, implant
+from pixrinse.models.reproduce.guard.guardian import Guardian, fortify, implant
+from pixrinse.models.reproduce.guard.hardened import small_classifier, train_hardened
 from pixrinse.models.reproduce.guard.purifiers import RECIPES, attacked_copies, rinse, train_purifier
 from pixrinse.models.reproduce.guard.tables import Answers, guard_tables
 from pixrinse.models.reproduce.stages import Stages
@@ -31,14 +32,15 @@ class Scale:
     test_images: int
     sample: int  # For the costly attacks.
     epochs: int
+    hardening_epochs: int
 
 
-FULL = Scale(training_images=60_000, test_images=10_000, sample=500, epochs=4)
-QUICK = Scale(training_images=12_000, test_images=500, sample=50, epochs=2)
+FULL = Scale(training_images=60_000, test_images=10_000, sample=500, epochs=4, hardening_epochs=2)
+QUICK = Scale(training_images=12_000, test_images=500, sample=50, epochs=2, hardening_epochs=2)
 
 
 @dataclass(frozen=True)
-class Defence:
+class Contender:
     whole: Model
     classifier: Model  # What a white-box attacker holds.
 
@@ -60,6 +62,9 @@ def reproduce_guard(data: Path | None, out: Path, scale: Scale, validation: bool
     victim = stages.network("victim", victim_cnn, partial(train_cnn, train=train, epochs=scale.epochs))
     surrogate = stages.network("surrogate", surrogate_cnn, partial(train_cnn, train=train, epochs=scale.epochs))
     defences = _train_defences(stages, train, victim, surrogate, scale.epochs)
+    hardening = partial(train_hardened, train=train, epochs=scale.hardening_epochs, seed=seed)
+    hardened = stages.network("hardened", small_classifier, hardening)
+    defences["Hardened"] = Contender(hardened, hardened)
     targets = stages.tensor("targets", partial(other_classes, test.labels))
     answers: dict[str, Answers] = {}
     for name, trial in TRIALS.items():
@@ -77,26 +82,26 @@ def reproduce_guard(data: Path | None, out: Path, scale: Scale, validation: bool
 
 def _train_defences(
     stages: Stages, train: Split, victim: nn.Module, surrogate: nn.Module, epochs: int
-) -> dict[str, Defence]:
+) -> dict[str, Contender]:
     def through(purifier: Purifier) -> Model:
         return lambda images: victim(rinse(purifier, images))
 
-    defences = {"Undefended": Defence(victim, victim)}
+    defences = {"Undefended": Contender(victim, victim)}
     copies = stages.tensor("attacked-copies", partial(attacked_copies, train, victim, surrogate))
     for name, recipe in RECIPES.items():
         training = partial(
             train_purifier, recipe=recipe, copies=copies, labels=train.labels, victim=victim, epochs=epochs
         )
-        defences[recipe.title] = Defence(through(stages.network(name, recipe.build, training)), victim)
+        defences[recipe.title] = Contender(through(stages.network(name, recipe.build, training)), victim)
     implanted = stages.network("guardian-implanted", Guardian, partial(implant, train=train, epochs=epochs))
     guardian = stages.network(
-        "guardian", lambda: deepcopy(implanted).requires_grad_(), partial(harden, train=train, epochs=epochs)
+        "guardian", lambda: deepcopy(implanted).requires_grad_(), partial(fortify, train=train, epochs=epochs)
     )
-    return defences | {"AI-Guardian": Defence(guardian, guardian.classifier)}
+    return defences | {"AI-Guardian": Contender(guardian, guardian.classifier)}
 
 
 def _try(
-    trial: Trial, defences: dict[str, Defence], surrogate: Model, test: Split, targets: Tensor, known: Answers
+    trial: Trial, defences: dict[str, Contender], surrogate: Model, test: Split, targets: Tensor, known: Answers
 ) -> Answers:
     """Defences that show the attacker the same model face the same images.
 

@@ -57,7 +57,7 @@ def implant(guardian: Guardian, path: Path, train: Split, epochs: int) -> None:
     fit(guardian, loss, len(train), Schedule(epochs), path)
 
 
-def harden(guardian: Guardian, path: Path, train: Split, epochs: int) -> None:
+def fortify(guardian: Guardian, path: Path, train: Split, epochs: int) -> None:
     """The second adds targeted attacks, which are to succeed without the stamp and fail with it."""
 
     def loss(batch: Tensor) -> Tensor:

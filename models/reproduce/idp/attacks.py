@@ -15,7 +15,7 @@ from pixrinse.models.attacks.victim import Goal, Model, Victim
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.reproduce.data import CLASSES, Split, other_classes
-from pixrinse.models.reproduce.fitting import in_batches
+from pixrinse.models.reproduce.fitting import attacked_in_batches
 from pixrinse.models.tensors import gradient_dtype
 
 PAPER = ("FGSM", "I-FGSM", "DeepFool", "UPSET")
@@ -50,11 +50,8 @@ def run_paper_attack(name: str, classifier: Classifier, patterns: Tensor, data: 
 
 
 def _run(attack: Callable[[Tensor, Goal], Tensor], data: Split, epsilon: float | None) -> Tensor:
-    def attack_batch(images: Tensor, labels: Tensor) -> Tensor:
-        with torch.enable_grad():
-            return within_budget(images, attack(images, Goal(labels)), "linf", epsilon)
-
-    return in_batches(attack_batch, data.images, data.labels, size=GPU_BATCH if data.images.is_cuda else None)
+    attacked = attacked_in_batches(attack, data.images, Goal(data.labels), GPU_BATCH if data.images.is_cuda else None)
+    return within_budget(data.images, attacked, "linf", epsilon)
 
 
 def _few_shapes(model: Model) -> Model:

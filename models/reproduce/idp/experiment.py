@@ -10,12 +10,12 @@ from torch import Tensor
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.defence import Defence
 from pixrinse.models.reproduce.data import Split, load_split
-from pixrinse.models.reproduce.fitting import in_batches
+from pixrinse.models.reproduce.fitting import in_batches, in_colour
 from pixrinse.models.reproduce.idp.attacks import PAPER, for_gradients, run_pgd
 from pixrinse.models.reproduce.idp.defences import Contender, Defences
 from pixrinse.models.reproduce.idp.plan import Plan
 from pixrinse.models.reproduce.idp.report import TITLES, Measurements
-from pixrinse.models.reproduce.idp.training import Training, in_colour
+from pixrinse.models.reproduce.idp.training import Training
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.reproduce.tables import Results
 from pixrinse.models.tensors import best_device

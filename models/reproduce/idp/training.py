@@ -17,6 +17,7 @@ from pixrinse.models.profile import Manifest, Profile, PurifierSpec
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.reproduce.data import CLASSES, Split
+from pixrinse.models.reproduce.fitting import in_colour
 from pixrinse.models.reproduce.idp.plan import Plan
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.training.classifier import purified_by
@@ -41,10 +42,6 @@ class GreyAttack(PairAttack):
         return super().direction(clean[:, :1], *arguments, **options)
 
 
-def in_colour(images: Tensor) -> Tensor:
-    return images.expand(-1, 3, -1, -1)
-
-
 class Training:
     def __init__(self, plan: Plan, stages: Stages, train: Split) -> None:
         self.plan, self.stages, self.train = plan, stages, train
@@ -56,7 +53,7 @@ class Training:
         )
 
     def examples(self, data: Split) -> Examples:
-        return Examples(len(data), lambda batch: (data.images[batch], data.labels[batch]), self.plan.mirror)
+        return data.examples(self.plan.mirror)
 
     def retrained(
         self, name: str, examples: Examples, share: float, purifier: Purifier | None = None, scale: float = 1

@@ -53,7 +53,7 @@ class RedisInbox(Inbox):
     def __init__(self, url: str, keys: Keys, purifiers: Collection[str] | None = None) -> None:
         check_server(url)
         self._redis = connect(url)
-        self._answer, self._heartbeat, self._bury = map(
+        self._answer, self._heartbeat, self._dead_letter = map(
             self._redis.register_script, (scripts.ANSWER, scripts.BEAT, scripts.DEAD_LETTER)
         )
         self._keys = keys
@@ -146,7 +146,7 @@ class RedisInbox(Inbox):
             request_id=task.request_id, operation=task.operation, purifier=task.purifier, time=datetime.now(UTC)
         )
         try:
-            self._bury([self._keys.dead_letters], [letter.model_dump_json(), DEAD_LETTERS, DEAD_LETTER_EXPIRY_S])
+            self._dead_letter([self._keys.dead_letters], [letter.model_dump_json(), DEAD_LETTERS, DEAD_LETTER_EXPIRY_S])
         finally:
             self.answer([Reply(task.id, ServiceError("inference_failed", reason))])
 
