@@ -9,6 +9,8 @@ from typing import Any, Literal
 
 Document = dict[str, Any]
 
+SUSPECT = 0.25  # A clean accuracy under this.
+
 
 def migrate(kind: Literal["profile"], stored: Any) -> Any:
     """The stored JSON in the newest format. What is malformed is passed on as it is, for validation to explain."""
@@ -24,6 +26,20 @@ def migrate(kind: Literal["profile"], stored: Any) -> Any:
 def migrate_checkpoint(notes: Document) -> Document:
     """A checkpoint's notes in the newest form. Before 0.4.0, no run had a budget of time."""
     return {"time_share": 0} | notes
+
+
+def migrate_report(report: Any) -> Any:
+    """Before 0.4.0, a report did not say whether its labels fit the classifier, so its clean accuracy must."""
+    match report:
+        case {"label_fit": str()}:
+            return report
+        case {"reference": "labels", "results": list(rows)}:
+            clean = [row for row in rows if isinstance(row, dict) and row.get("step") == 0]
+            fits = any(isinstance(row.get("accuracy"), int | float) and row["accuracy"] >= SUSPECT for row in clean)
+            return report | {"label_fit": "good" if fits else "suspect"}
+        case dict():
+            return report | {"label_fit": "unlabelled"}
+    return report
 
 
 def _profile_1_to_2(profile: Document) -> None:

@@ -167,8 +167,10 @@ class Profile:
         """A `checkpoint` that names a folder, from the profile's own, becomes a path. Any other is a hub id."""
         settings = self.manifest.purifiers[purifier].settings
         name = settings.get("checkpoint")
-        if name and isinstance(name, str) and (folder := self.folder / Path(name).expanduser()).exists():
-            return {**settings, "checkpoint": folder}
+        if name and isinstance(name, str):
+            folder = self.folder / Path(name).expanduser()
+            if folder.exists():
+                return {**settings, "checkpoint": folder}
         return dict(settings)
 
     def files(self, purifier: str) -> dict[str, Path]:
@@ -177,7 +179,8 @@ class Profile:
         return {role: self.file(name, purifier) for role, name in names.items() if name}
 
     def file(self, name: str, owner: str = "classifier") -> Path:
-        if not (path := self.folder / name).is_file():
+        path = self.folder / name
+        if not path.is_file():
             raise SetupError("bad_profile", f"The weights of {owner!r} are missing: {path}")
         return path
 

@@ -25,6 +25,7 @@ SLOW = (
     "test_latent_training",
     "test_own_model",
     "test_harden",
+    "test_examples",
     "test_benchmarks",
 )
 

@@ -1,27 +1,26 @@
-"""The manual's examples. A block marked `sh` or `python` is run; one marked `sh no-run` is only read."""
+"""The manual's examples. A block marked `sh` or `python` is run, and one marked `sh no-run` is only read.
+
+test_examples.py runs those that are marked `tiny`.
+"""
 
 import json
 import os
 import re
-import shlex
 import shutil
 import subprocess
 import sys
 from contextlib import suppress
-from itertools import dropwhile, groupby
 from pathlib import Path
 
 import pytest
 import typer.main
-from markdown_it import MarkdownIt
+from manual import PAGES, blocks, commands, tokens
 
 from pixrinse.app.cli.main import cli
 from pixrinse.workers.runtime.settings import VARIABLES
 
 from services import CAT, COFFEE, ROOT, program
 
-PATTERNS = ("*.md", "docs/*.md", "deploy/**/*.md", "models/weights/*/*.md")
-PAGES = sorted(str(path.relative_to(ROOT)) for pattern in PATTERNS for path in ROOT.glob(pattern))
 ADDRESS = "localhost:8000"
 # These would change the machine, call something other than the test's service, or not end in time.
 UNFIT_TO_RUN = re.compile(
@@ -29,25 +28,6 @@ UNFIT_TO_RUN = re.compile(
     rf"|://(?!{ADDRESS})|localhost(?!:8000)",
     re.MULTILINE,
 )
-
-
-def tokens(page):
-    return MarkdownIt().enable("table").parse((ROOT / page).read_text())
-
-
-def blocks(page, *kinds):
-    return [(t.info, t.content) for t in tokens(page) if t.type == "fence" and (t.info in kinds or not kinds)]
-
-
-def commands(script):
-    """Each simple command's words, without the variables that are set before it."""
-    for line in re.sub(r"<<-?'?(\w+)'?.*?\n\1\n", "\n", script, flags=re.DOTALL).replace("\\\n", " ").splitlines():
-        lexer = shlex.shlex(re.sub(r" [12]>", " >", line), posix=True, punctuation_chars=True)
-        lexer.whitespace_split = True
-        with suppress(ValueError):  # A quotation that spans lines.
-            for is_operator, words in groupby(list(lexer), lambda word: word and set(word) <= set("|&;<>()")):
-                if not is_operator and (words := list(dropwhile(re.compile(r"\w+=").match, words))):
-                    yield words
 
 
 def parse(command, words):
@@ -94,14 +74,14 @@ def test_the_examples_run(page, embedded, tmp_path, monkeypatch):
 def test_every_block_is_well_formed_and_names_real_commands(page):
     for kind, code in blocks(page):
         language, *marks = kind.split() or [""]
-        assert language not in ("bash", "shell", "console", "py") and marks in ([], ["no-run"]), code
+        assert language not in ("bash", "shell", "console", "py") and marks in ([], ["no-run"], ["tiny"]), code
         if language == "json":
             json.loads(code)
         elif language == "python":
             compile(code, page, "exec")
         elif language == "sh":
             subprocess.run(["bash", "-n", "-c", code], check=True)
-            for name, *words in commands(code):
+            for _, (name, *words) in commands(code):
                 if Path(name).name == "pixrinse":
                     parse(typer.main.get_command(cli), words)
                 elif Path(name).name == "python" and words and re.fullmatch(r"[\w/]+/\w+\.py", words[0]):
@@ -123,7 +103,7 @@ def test_settings_and_links_exist(page):
 
 
 def test_a_mistyped_command_is_caught():
-    [words] = commands("A=1 pixrinse classify photos \\\n --jsn # a remark")
+    [(_, words)] = commands("A=1 pixrinse classify photos \\\n --jsn # a remark")
     with pytest.raises(Exception, match="--jsn"):
         parse(typer.main.get_command(cli), words[1:])
 

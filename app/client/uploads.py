@@ -33,7 +33,8 @@ def archive(source: str | os.PathLike[str] | bytes) -> IO[bytes]:
     """An open file. A folder is zipped on disk, so that its size costs no memory."""
     if isinstance(source, bytes):
         return io.BytesIO(source)
-    if not (path := Path(source).expanduser()).is_dir():
+    path = Path(source).expanduser()
+    if not path.is_dir():
         return path.open("rb")
     file = tempfile.TemporaryFile()  # noqa: SIM115
     with zipfile.ZipFile(file, "w") as zipped:

@@ -53,7 +53,7 @@ UNPROCESSABLE = (
     *("invalid_request", "missing_file", "unknown_purifier", "bad_strength", "not_certifiable", "not_calibrated"),
     *("empty_image", "corrupt_image", "ambiguous_range", "bad_array", "bad_base64"),
     *("bad_archive", "unsafe_archive", "no_images", "bad_labels", "unknown_labels", "ambiguous_labels", "split_needed"),
-    *("unknown_dataset", "unfit_dataset", "not_comparable", "no_originals"),
+    *("unknown_dataset", "unfit_dataset", "not_comparable", "no_originals", "no_gradients"),
 )
 STATUSES |= dict.fromkeys(UNPROCESSABLE, 422)
 HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "2"}}

@@ -44,11 +44,11 @@ class Smoother:
 
 def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
     """By default, the profile's certifier, or else its first purifier of the kind."""
-    sigmas = {
-        name: sigma
-        for name, spec in profile.manifest.purifiers.items()
-        if spec.kind == KIND and isinstance(sigma := spec.settings.get("sigma"), int | float)
-    }
+    sigmas = {}
+    for name, spec in profile.manifest.purifiers.items():
+        sigma = spec.settings.get("sigma")
+        if spec.kind == KIND and isinstance(sigma, int | float):
+            sigmas[name] = sigma
     if purifier and purifier not in profile.manifest.purifiers:
         raise CallerError("unknown_purifier", f"The purifiers are {', '.join(profile.manifest.purifiers)}.")
     certifier = profile.manifest.certifier

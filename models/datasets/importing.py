@@ -31,8 +31,6 @@ class Item(BaseModel):
 
 
 class Dataset(BaseModel):
-    """Datasets from before 0.4.0 lack the fields that have defaults."""
-
     format_version: Literal[1] = 1
     input: Geometry
     classes: str  # A hash of the class names that the labels index.

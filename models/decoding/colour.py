@@ -13,7 +13,8 @@ MAX_CACHED_PROFILE = 2**20  # Bytes. The cache keeps each profile whole, and a f
 
 def align_colour_key(image: Any) -> None:
     """Corrects a PNG's transparent colour. Pillow scales its samples to 8 bits, but leaves that colour as it was."""
-    if image.format == "PNG" and (key := image.info.get("transparency")) is not None:
+    key = image.info.get("transparency")
+    if image.format == "PNG" and key is not None:
         layout = image.tile[0].args
         if layout == "RGB;16B":
             image.info["transparency"] = tuple(value >> 8 for value in key)

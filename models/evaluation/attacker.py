@@ -69,8 +69,10 @@ class Attacker:
         return load_purifier(self.profile, name).to(self.device)
 
     def _accelerate(self, name: str, dtype: torch.dtype) -> Purifier:
-        if (purifier := self.purifier(name)).tunable:
-            fuse_purifier(purifier := copy.deepcopy(purifier), dtype, differentiable=True)
+        purifier = self.purifier(name)
+        if purifier.tunable:
+            purifier = copy.deepcopy(purifier)
+            fuse_purifier(purifier, dtype, differentiable=True)
         return purifier
 
     def _load_classifier(self, surrogate: str | None, adapter: str, dtype: torch.dtype) -> Classifier:

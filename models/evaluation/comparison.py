@@ -8,12 +8,11 @@ from numpy.typing import NDArray
 
 from pixrinse.models.datasets.classes import some
 from pixrinse.models.errors import CallerError
-from pixrinse.models.evaluation.records import ChangedImage, ComparedRow, Comparison, LabelFit, Report
+from pixrinse.models.evaluation.records import ChangedImage, ComparedRow, Comparison, Report
 
 LEVEL = 0.05
 SHUFFLES = 4000
 SHUFFLES_AT_ONCE = 100
-OLD_SUSPECT_ACCURACY = 0.25
 
 
 class Key(NamedTuple):
@@ -68,7 +67,7 @@ def compare(old: Report, new: Report, max_changed: int | None = None) -> Compari
         old=old.id,
         new=new.id,
         images=len(labels),
-        label_fit=max(label_fit(old), label_fit(new), key=["good", "unlabelled", "suspect"].index),
+        label_fit=max(old.label_fit, new.label_fit, key=["good", "unlabelled", "suspect"].index),
         regressed=any(row.regressed for row in rows),
         text=_conclusion(rows, len(labels)),
         notes=notes,
@@ -95,16 +94,6 @@ def p_values(falls: NDArray[np.int8]) -> list[float]:
         reached += (largest[:, None] >= observed - 1e-6).sum(0)
     shares: list[float] = ((reached + 1) / (SHUFFLES + 1)).round(4).tolist()
     return shares
-
-
-def label_fit(report: Report) -> LabelFit:
-    """A report from before 0.4.0 does not state it, so its clean accuracy must."""
-    if report.label_fit:
-        return report.label_fit
-    if report.reference != "labels":
-        return "unlabelled"
-    best = max(row.accuracy for row in report.results if not row.step)
-    return "suspect" if best < OLD_SUSPECT_ACCURACY else "good"
 
 
 def _require_same_images(old: Report, new: Report) -> None:
@@ -153,8 +142,8 @@ def _notes(old: Report, new: Report) -> list[str]:
         if before and after and before != after:
             notes.append(f"The {field.replace('_', ' ')} went from {before} to {after}.")
     for report, age in ((old, "old"), (new, "new")):
-        if label_fit(report) != "good":
-            notes.append(f"The {age} run's labels are {'suspect' if label_fit(report) == 'suspect' else 'missing'}.")
+        if report.label_fit != "good":
+            notes.append(f"The {age} run's labels are {'suspect' if report.label_fit == 'suspect' else 'missing'}.")
     return notes
 
 

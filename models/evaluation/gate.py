@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 
-from pixrinse.models.evaluation.comparison import label_fit
 from pixrinse.models.evaluation.records import Comparison, LabelFit, Report
 
 NO_LABELS = (
@@ -31,7 +30,7 @@ class Gate:
         """None, unless there is a threshold or a comparison to judge by."""
         if self.fail_under is None and comparison is None:
             return []
-        checks = [self._labels(comparison.label_fit if comparison else label_fit(report))]
+        checks = [self._labels(comparison.label_fit if comparison else report.label_fit)]
         if self.fail_under is not None:
             checks += [_threshold(report, purifier, self.fail_under) for purifier in report.spec.judged]
         if comparison:

@@ -2,10 +2,11 @@
 
 from typing import Any, Literal
 
-from pydantic import BaseModel, Field
+from pydantic import BaseModel, Field, model_validator
 
 from pixrinse.models.assurance.sampling import Verdict
 from pixrinse.models.evaluation.spec import EvaluationSpec, Threat
+from pixrinse.models.migrations import migrate_report
 
 State = Literal["queued", "running", "finished", "failed", "cancelled"]
 Interval = tuple[float, float]
@@ -142,6 +143,7 @@ class Embedding(BaseModel):
 
 class Report(Summary):
     format_version: Literal[1] = 1
+    label_fit: LabelFit
     id: str
     created: str
     spec: EvaluationSpec
@@ -156,6 +158,11 @@ class Report(Summary):
     class_names: dict[int, str] = Field({}, description="Of each class that is a label or a prediction.")
     by_class: list[ClassResult] = Field([], description="The weakest first.")
     hardest: list[HardImage] = Field([], description="The images that fail most often.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, stored: Any) -> Any:
+        return migrate_report(stored)
 
     def class_name(self, label: int) -> str:
         return self.class_names.get(label, str(label))

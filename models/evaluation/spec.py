@@ -54,7 +54,8 @@ class AttackSpec(BaseModel):
     @classmethod
     def _known(cls, name: str) -> str:
         plain = re.sub(r"[-_& ]", "", name.lower())
-        if (known := ALIASES.get(plain, name if name in ATTACKS else plain)) not in ATTACKS:
+        known = ALIASES.get(plain, name if name in ATTACKS else plain)
+        if known not in ATTACKS:
             raise ValueError(f"the attacks are {', '.join(ATTACKS)}")
         return known
 

@@ -36,7 +36,8 @@ def load_weights(path: Path, foreign: bool = False) -> tuple[dict[str, Tensor], 
         raise SetupError("bad_weights", f"{path} is not a readable safetensors file: {error}{hint}") from error
     if foreign and not header.keys() >= {"format_version", "notes"}:
         header = {"format_version": FORMAT_VERSION}
-    if (version := header.get("format_version")) != FORMAT_VERSION:
+    version = header.get("format_version")
+    if version != FORMAT_VERSION:
         raise SetupError("bad_weights", f"{path} has format version {version}; this release reads {FORMAT_VERSION}.")
     if not all(tensor.float().isfinite().all() for tensor in tensors.values()):
         raise SetupError("bad_weights", f"{path} holds NaN or infinite values.")

@@ -15,7 +15,8 @@ class Autoencoder(nn.Module):
 
     def __init__(self, vae: Any, size: int, resolution: int) -> None:
         super().__init__()
-        if resolution % (factor := reduction(vae)):
+        factor = reduction(vae)
+        if resolution % factor:
             raise ValueError(f"resolution must be a multiple of {factor}")
         self.vae = vae
         self.size = size

@@ -63,7 +63,8 @@ def load_split(name: str, part: str, folder: Path | None, device: torch.device) 
 
 
 def _read(name: str, part: str, folder: Path | None) -> tuple[NDArray[np.uint8], NDArray[np.int64]]:
-    if folder and (path := folder / f"{name}-{part}.npz").exists():
+    path = folder and folder / f"{name}-{part}.npz"
+    if path and path.exists():
         with np.load(path) as arrays:
             return arrays["images"], arrays["labels"]
     root = folder or Path(torch.hub.get_dir(), "datasets")

@@ -113,7 +113,8 @@ class Dispatcher(ABC):
 
     def _deliver(self, reply: Reply) -> None:
         """A reply that is late, or a repeat, finds nobody waiting."""
-        if (answer := self._waiting.get(reply.id)) and not answer.done():
+        answer = self._waiting.get(reply.id)
+        if answer and not answer.done():
             answer.set_result(reply)
 
     def _fail_all(self, error: Callable[[], ServiceError]) -> None:

@@ -62,7 +62,8 @@ def destinations(files: list[File], out: Path) -> dict[File, File]:
         numbered = (f"{base.stem}-{number}.png" for number in itertools.count(2))
         chosen = out if len(files) == 1 and out.suffix.lower() == ".png" else base.with_suffix(".png")
         for place in itertools.chain([chosen], map(chosen.with_name, numbered)):
-            if (key := str(place.resolve()).casefold()) not in taken:
+            key = str(place.resolve()).casefold()
+            if key not in taken:
                 taken.add(key)
                 places[file] = File(str(place), place.name)
                 break
@@ -70,7 +71,8 @@ def destinations(files: list[File], out: Path) -> dict[File, File]:
 
 
 def _may_be_image(path: Path) -> bool:
-    named = mimetypes.types_map.get(suffix := path.suffix.lower(), "")
+    suffix = path.suffix.lower()
+    named = mimetypes.types_map.get(suffix, "")
     if named.startswith("image/") or Image.registered_extensions().get(suffix) in FORMATS:
         return True
     try:

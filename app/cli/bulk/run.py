@@ -85,7 +85,8 @@ async def _run(
                 while waiting and len(flying) < (operation.window or window) and held < BYTES_IN_FLIGHT:
                     flying.append(asyncio.create_task(one(waiting.popleft())))
                     await asyncio.sleep(0)  # It reads its file, which counts before the next is started.
-                printer.print(file, outcome := await flying.popleft())
+                outcome = await flying.popleft()
+                printer.print(file, outcome)
                 failed += isinstance(outcome, PixrinseError)
         finally:
             for task in flying:

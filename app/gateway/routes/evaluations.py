@@ -42,7 +42,8 @@ def evaluation_routes(evaluations: Evaluations, profile: Profile, dispatcher: Di
 
     def finished(evaluation_id: str) -> Job:
         job = evaluations.get(evaluation_id)
-        if (state := job.state) != "finished":
+        state = job.state
+        if state != "finished":
             raise CallerError("not_finished", f"The evaluation is {state}, so it has no report.")
         return job
 

@@ -60,7 +60,8 @@ def inference_routes(service: Service) -> APIRouter:
         """
         usual = options.purifier if options.purifier in OPEN_CERTIFIERS else find_smoother(service.profile).purifier
         find_smoother(service.profile, service.check(Options(purifier=options.purifier), request.state.role, usual))
-        if options.samples > (most := service.settings.max_certify_samples):
+        most = service.settings.max_certify_samples
+        if options.samples > most:
             if "samples" in request.query_params:
                 raise CallerError("invalid_request", f"samples: this service allows at most {most}.")
             options.samples = most

@@ -32,9 +32,8 @@ def read_json(name: str, data: bytes) -> Iterator[Table]:
 
 def parse(data: bytes) -> Any:
     """Several values, one after another, are given as a list."""
-    if (
-        data.count(b",") + max(data.count(b"\n"), data.count(b"\r")) > MAX_CELLS
-    ):  # Parsed, each value takes many times its length.
+    values = data.count(b",") + max(data.count(b"\n"), data.count(b"\r"))
+    if values > MAX_CELLS:  # Parsed, each value takes many times its length.
         raise too_large()
     text = to_text(data).strip()
     try:

@@ -51,7 +51,8 @@ class LoadedDefence:
         return logits
 
     def replay(self, *inputs: Tensor) -> Tensor:
-        if (size := len(inputs[0])) not in self.graphs:
+        size = len(inputs[0])
+        if size not in self.graphs:
             self.graphs[size] = Graph(self.classify, inputs)
         return self.graphs[size](*inputs)
 

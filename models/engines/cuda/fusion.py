@@ -79,7 +79,8 @@ def fuse(network: nn.Module) -> nn.Module:
             for shortcut in (modules[node.target] for node in residual if fusable(node)):
                 modules[convolution.target].bias.data += shortcut.bias
                 shortcut.bias = None
-            traced.add_submodule(name := f"fused_{convolution.name}", ConvRelu(modules[convolution.target]))
+            name = f"fused_{convolution.name}"
+            traced.add_submodule(name, ConvRelu(modules[convolution.target]))
             with traced.graph.inserting_before(relu):
                 relu.replace_all_uses_with(traced.graph.call_module(name, (*convolution.args, *residual)))
             for node in dict.fromkeys([relu, source, convolution]):

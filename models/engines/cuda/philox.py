@@ -33,7 +33,8 @@ _kernel = _create_jit_fn(SOURCE.strip())
 
 def device_noise(seeds: Tensor, shape: tuple[int, ...]) -> Tensor:
     """`seeds` is (N, 4) int64, with the bits of `noise.seed_words`."""
-    if not (count := math.prod(shape)):
+    count = math.prod(shape)
+    if not count:
         return torch.empty(len(seeds), *shape, device=seeds.device)
     pairs: Tensor = _kernel(*seeds.split(1, 1), torch.arange(-(-count // 2), device=seeds.device)[None])
     return pairs.contiguous().view(torch.float32)[:, :count].reshape(-1, *shape)

@@ -83,7 +83,8 @@ class OpenVinoEngine(Engine):
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
         """An image that has the engine to itself gets several cores."""
-        self._calls.add(thread := threading.get_ident())
+        thread = threading.get_ident()
+        self._calls.add(thread)
         try:
             wide = len(samples) == len(self._calls) == 1 and self._widens[purifier]
             return Engine.classify(self._wide if wide else self, purifier, samples)

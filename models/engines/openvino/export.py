@@ -75,7 +75,8 @@ class Exporter:
 
     def _network(self, name: str) -> Hashable:
         """Diffusion purifiers that differ only in `sigma` are one graph, at different strengths."""
-        if isinstance(purifier := self.purifiers[name], Diffusion):
+        purifier = self.purifiers[name]
+        if isinstance(purifier, Diffusion):
             return self.specs[name].weights, purifier.steps
         return name
 

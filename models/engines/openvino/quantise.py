@@ -19,7 +19,8 @@ def quantise_purifier(graph: Any, rows: list[list[Any]]) -> Any:
     nodes = graph.get_ordered_ops()
     after = _reached(nodes, lambda node: (source.get_node() for source in node.input_values()))
     before = _reached(nodes[::-1], lambda node: (i.get_node() for o in node.outputs() for i in o.get_target_inputs()))
-    if not (inside := after & before):
+    inside = after & before
+    if not inside:
         return graph
     names = [node.get_friendly_name() for node in nodes if node.get_type_name() != "Constant"]
     return _quantise(graph, rows, [name for name in names if name not in inside])

@@ -49,7 +49,8 @@ def reproduce_guard(data: Path | None, out: Path, scale: Scale, validation: bool
     device = best_device()
     train = load_split("mnist", "train", data, device)
     if validation:
-        if not (cut := round(VALIDATION_SHARE * len(train))):
+        cut = round(VALIDATION_SHARE * len(train))
+        if not cut:
             raise CallerError("bad_data", f"{len(train)} training images are too few to hold some out.")
         train, test = train[:-cut], train[-cut:]
     else:

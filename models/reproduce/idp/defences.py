@@ -86,7 +86,9 @@ class Defences:
         pool, patterns, start = self.pool, self.patterns, 0
         parts = []
         for name, divisor in MIXTURE.items():
-            data = pool[start : (start := start + max(1, len(pool) // divisor))]
+            count = max(1, len(pool) // divisor)
+            data = pool[start : start + count]
+            start += count
             parts.append(self.paper_attack(f"pool-{name}", name, patterns, data))
         rows = torch.arange(len(pool)) % start
         # In turn, so that a short run, which takes only the first, still gets half of each.

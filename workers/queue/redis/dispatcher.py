@@ -165,6 +165,7 @@ class RedisDispatcher(Dispatcher):
                 await asyncio.sleep(0.5)
 
     def _warn(self, message: str, *arguments: object) -> None:
-        if (now := time.monotonic()) > self._warned.get(message, -math.inf) + WARN_EVERY_S:
+        now = time.monotonic()
+        if now > self._warned.get(message, -math.inf) + WARN_EVERY_S:
             self._warned[message] = now
             log.warning(message, *arguments)
