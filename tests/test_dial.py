@@ -9,12 +9,15 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
+from linear import write_profile
 
+from pixrinse.models.assurance.certificates import find_smoother
 from pixrinse.models.attacks.victim import Goal, Victim
 from pixrinse.models.defence import Defence, Mixture, load_defence
 from pixrinse.models.dial import mix
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
+from pixrinse.models.errors import CallerError
 from pixrinse.models.evaluation.attacker import Attacker
 from pixrinse.models.evaluation.spec import AttackSpec
 from pixrinse.models.export import export_defence
@@ -95,3 +98,11 @@ def test_an_adaptive_evaluation_attacks_the_mixture(mixed, blends):
     images, spec = to_images(torch.from_numpy(blends)), AttackSpec(name="autoattack", threat="adaptive")
     both, _ = Attacker(mixed).branches(spec, "hardened", lambda: None)
     torch.testing.assert_close(both.logits(images), load_defence(mixed)(images), atol=1e-3, rtol=0)
+
+
+def test_a_mixture_gives_no_certificate(tmp_path):
+    profile = write_profile(tmp_path)
+    profile.manifest.purifiers["strong"] = profile.manifest.purifiers["strong"].model_copy(update={"dial": 1})
+    assert find_smoother(profile).purifier == "diffusion"
+    with pytest.raises(CallerError, match="no dial"):
+        find_smoother(profile, "strong")

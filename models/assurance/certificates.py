@@ -47,7 +47,8 @@ def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
     sigmas = {}
     for name, spec in profile.manifest.purifiers.items():
         sigma = spec.settings.get("sigma")
-        if spec.kind == KIND and isinstance(sigma, int | float):
+        # With a dial, the standard classifier sees the image without noise, so the bound would not hold.
+        if spec.kind == KIND and isinstance(sigma, int | float) and not spec.dial:
             sigmas[name] = sigma
     if purifier and purifier not in profile.manifest.purifiers:
         raise CallerError("unknown_purifier", f"The purifiers are {', '.join(profile.manifest.purifiers)}.")
@@ -55,7 +56,9 @@ def find_smoother(profile: Profile, purifier: str | None = None) -> Smoother:
     name = purifier or (certifier if certifier in sigmas else next(iter(sigmas), ""))
     if name not in sigmas:
         offered = f"Use {' or '.join(sigmas)}." if sigmas else "This profile has none: see `pixrinse train diffusion`."
-        raise CallerError("not_certifiable", f"A certificate needs a purifier of the kind {KIND}. {offered}")
+        raise CallerError(
+            "not_certifiable", f"A certificate needs a purifier of the kind {KIND}, with no dial. {offered}"
+        )
     return Smoother(name, sigmas[name])
 
 
