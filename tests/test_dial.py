@@ -74,10 +74,10 @@ def mixed(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def blends(mixed):
-    """From a 3 to a 7, so that some are close calls."""
+    """From a 3 to a 7, a row at a time, so that some are close calls."""
     files = [ROOT / f"app/console/samples/{name}.png" for name in ("three", "seven")]
     three, seven = (decode(file.read_bytes(), mixed.manifest.input) for file in files)
-    return np.stack([(1 - share) * three + share * seven for share in np.linspace(0, 1, 21)]).astype(np.uint8)
+    return np.stack([np.concatenate([seven[:row], three[row:]]) for row in range(len(three))])
 
 
 @pytest.mark.parametrize("runtime", ["torch", "openvino", "onnx"])

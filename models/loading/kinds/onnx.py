@@ -5,6 +5,7 @@ The ONNX libraries are imported only for such a file.
 """
 
 import copy
+import re
 import tempfile
 from collections import defaultdict
 from dataclasses import replace
@@ -25,6 +26,7 @@ from pixrinse.models.system.messages import one_line
 FILE = "classifier.onnx"
 TOLERANCE = 1e-2  # Between torch's scores and ONNX Runtime's, as a share of their range. float16 needs this much.
 PASSING = ("Identity", "QuantizeLinear", "DequantizeLinear")  # Operators that leave values nearly as they are.
+ROUNDING = re.compile(r"QuantizeLinear|QLinear|Integer")
 CONVERT = "Export the model again in float32, with standard operators, or give its PyTorch weights instead."
 
 
@@ -86,7 +88,7 @@ class Onnx(Kind):
         try:
             converted = _converted(network, channels, preprocessing.geometry.size)
         except Exception as error:  # onnx2pytorch has no errors of its own.
-            notes.append(f"It does not run in torch: {one_line(error)}. {NO_GRADIENTS}")
+            notes.append(f"Torch cannot stand in for it: {one_line(error)}. {NO_GRADIENTS}")
             return Found(OnnxRuntime(), path.stem, network, preprocessing, notes=notes)
         return Found(self, path.stem, converted, preprocessing, notes=notes)
 
@@ -158,6 +160,8 @@ def _rename_values(graph: Any, numbers: dict[str, int]) -> None:
 
 def _converted(exact: RuntimeNetwork, channels: int, size: int) -> ConvertedNetwork:
     """The same graph in torch. It must give what ONNX Runtime gives, and a gradient."""
+    if any(ROUNDING.search(node.op_type) for node in exact.model.graph.node):  # Any gradient would be a false one.
+        raise ValueError("it is quantised")
     network = ConvertedNetwork(copy.deepcopy(exact.model))
     images = torch.rand(2, channels, size, size, generator=torch.Generator().manual_seed(0))
     images = (255 * images).round() if exact.input_type == "uint8" else 2 * images - 1
