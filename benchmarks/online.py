@@ -10,7 +10,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 from bench import HERE, PIXRINSE, Bench, Row, heading, line
-from servers import Load, cpu_seconds, load, memory_mb, redis, running, serving
+from servers import Load, load, memory_mb, redis, running, serving
 
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
@@ -22,12 +22,6 @@ from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import read_settings
 
 CLIENTS, MANY_CLIENTS = 16, 64
-PARTS = {
-    "a gateway and its decoders": "1.5 ms",
-    "its event loop alone": "",
-    "Redis": "0.1 ms",
-    "a worker, outside its engine": "0.1 ms",
-}
 PHOTO = "12-megapixel JPEG"
 UNDEFENDED = "Undefended fp32 ResNet-50 on LitServe"
 INT8 = "Undefended int8 OpenVINO ResNet-50 on LitServe"
@@ -94,28 +88,6 @@ def service(bench: Bench) -> Iterator[Row]:
         load(f"{url}/classify", bench.jpegs, MANY_CLIENTS)
         rate = load(f"{url}/classify", bench.jpegs, MANY_CLIENTS, 8 * bench.scale).per_second
     yield Row(f"`/classify` through Redis, {MANY_CLIENTS} clients", "", rate, None, "images/s")
-
-
-def gateways(bench: Bench) -> Iterator[Row]:
-    """The CPU that each part spends on an image, behind an engine that takes no time."""
-    with (
-        redis() as (env, queue),
-        running([sys.executable, str(HERE / "instant_worker.py")], **env) as worker,
-        serving([PIXRINSE, "gateway"], **env) as (url, gateway),
-    ):
-
-        def spent() -> np.ndarray:
-            [loop] = (thread for thread in gateway.threads() if thread.id == gateway.pid)
-            return np.array(
-                [cpu_seconds(gateway), loop.user_time + loop.system_time, *map(cpu_seconds, (queue, worker))]
-            )
-
-        load(f"{url}/classify", bench.jpegs, MANY_CLIENTS)
-        before = spent()
-        count = len(load(f"{url}/classify", bench.jpegs, MANY_CLIENTS, 5 * bench.scale).answers)
-        costs = 1000 * (spent() - before) / count
-    for (part, target), ms in zip(PARTS.items(), costs, strict=True):
-        yield Row(f"CPU time for an image: {part}", "", ms, None, "ms", target)
 
 
 def _close_calls(bench: Bench) -> list[bytes]:

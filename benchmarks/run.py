@@ -22,7 +22,8 @@ from pixrinse.workers.runtime.settings import read_settings
 
 # Each name is a function of its module. The last module brings in torch.
 ROWS = dict.fromkeys(["install", "start", "own_model"], "setting_up")
-ROWS |= dict.fromkeys(["classify", "service", "gateways"], "online")
+ROWS |= dict.fromkeys(["classify", "service"], "online")
+ROWS |= dict.fromkeys(["gateways", "queue"], "overheads")
 ROWS |= dict.fromkeys(["stages", "bulk", "importing"], "bulk")
 ROWS |= dict.fromkeys(["evaluation", "certify", "training", "hardening", "sd"], "offline")
 

@@ -47,9 +47,7 @@ class RedisDispatcher(Dispatcher):
         super().__init__(size, secret)
         check_server(url)
         self._redis = connect_async(url)
-        self._admit, self._count, self._survey = map(
-            self._redis.register_script, (scripts.ADMIT, scripts.COUNT, scripts.SURVEY)
-        )
+        self._count, self._survey = map(self._redis.register_script, (scripts.COUNT, scripts.SURVEY))
         self._keys = keys
         self._log = SharedLog(self._redis, keys.signatures, self._ask)
         self._share_secret = share_secret
@@ -100,10 +98,13 @@ class RedisDispatcher(Dispatcher):
 
     async def _enqueue(self, task: Task) -> str:
         stream = self._keys.tasks[task.purifier]
-        entry: bytes | None = await self._ask(self._admit([stream], [self._size, pack_task(task, self._replies)]))
-        if not entry:
+        transaction = self._redis.pipeline()
+        transaction.xadd(stream, {"task": pack_task(task, self._replies)})
+        transaction.eval(scripts.ADMIT, 1, stream, self._size)
+        entry, admitted = await self._ask(transaction.execute())
+        if not admitted:
             raise queue_full()
-        return entry.decode()
+        return str(entry, "ascii")
 
     async def _withdraw(self, task: Task, receipt: str) -> None:
         with suppress(ServiceError):  # Workers drop an expired task anyway.
@@ -114,7 +115,8 @@ class RedisDispatcher(Dispatcher):
             async with asyncio.timeout(SILENCE_S):
                 return await command
         except (RedisError, TimeoutError) as error:
-            self._warn("Redis failed, and will be tried again. %s", str(error) or "It does not answer.")
+            reason = str(error).rpartition(" caused error: ")[2]  # Before that, a transaction quotes its task.
+            self._warn("Redis failed, and will be tried again. %s", reason or "It does not answer.")
             if isinstance(error, ReadOnlyError):
                 await self._leave_old_primary()
             raise _unavailable() from error

@@ -17,10 +17,13 @@ local function present(key, member, seconds)
 end
 """
 
-# Keys: a stream. Arguments: its bound, a task. MAXLEN would drop work that was already accepted.
+# Follows an XADD in one transaction, and takes that entry back if the stream is then over its bound. MAXLEN would drop
+# work that was already accepted, and passing the image through Lua would triple what it costs Redis.
+# Keys: the stream. Arguments: its bound. Gives 1 if the entry stays.
 ADMIT = """
-if redis.call('XLEN', KEYS[1]) >= tonumber(ARGV[1]) then return false end
-return redis.call('XADD', KEYS[1], '*', 'task', ARGV[2])
+if redis.call('XLEN', KEYS[1]) <= tonumber(ARGV[1]) then return 1 end
+redis.call('XDEL', KEYS[1], redis.call('XREVRANGE', KEYS[1], '+', '-', 'COUNT', 1)[1][1])
+return 0
 """
 
 # Keys: a counter. Arguments: its window in seconds. Gives the count, and the milliseconds that the window has left.
