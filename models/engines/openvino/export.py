@@ -61,8 +61,10 @@ class Exporter:
         tuned = [name for name, purifier in self.purifiers.items() if purifier.tunable]
         jobs = [partial(self._export_tuned, names) for names in _groups({name: self._network(name) for name in tuned})]
         jobs.append(partial(self._export_exact, [name for name in self.specs if name not in tuned]))
-        for job in jobs[share::shares]:
-            job()
+        owners = cycle([*range(shares), *reversed(range(shares))])  # The costliest jobs tend to come first.
+        for job, owner in zip(jobs, owners, strict=False):
+            if owner == share:
+                job()
         (self.folder / f"{INDEX}-{share}.json").write_text(json.dumps(self.index))
 
     def _export_exact(self, names: list[str]) -> None:

@@ -10,7 +10,6 @@ from pixrinse.models.system.hardware import weight_bits
 
 ATTENTION = ("Softmax", "ScaledDotProductAttention")
 CHECKED = 4
-HEADROOM = 1.4  # Other images reach further than the few that set the ranges, and clipping costs more than rounding.
 MAX_ERROR = 0.35  # The rounding error of the logits, as a share of their spread.
 
 
@@ -29,18 +28,8 @@ def quantise_purifier(graph: Any, rows: list[list[Any]]) -> Any:
 def quantise_classifier(graph: Any, images: list[Any]) -> Any:
     """None if it does not survive int8, as some architectures do not."""
     rounded = _quantise(graph.clone(), [[image] for image in images], [])
-    _widen_ranges(rounded)
     exact, rough = (np.concatenate(list(map(runner(each), images[:CHECKED]))) for each in (graph, rounded))
     return rounded if (rough - exact).std(1).mean() < MAX_ERROR * exact.std(1).mean() else None
-
-
-def _widen_ranges(graph: Any) -> None:
-    """Of the activations. The weights are stored as integers already."""
-    for node in graph.get_ops():
-        if node.get_type_name() == "FakeQuantize":
-            for limit in node.inputs()[1:]:
-                wider = limit.get_source_output().get_node().get_data() * np.float32(HEADROOM)
-                limit.replace_source_output(openvino.opset13.constant(wider).output(0))
 
 
 def runner(graph: Any) -> Callable[[Any], Any]:
