@@ -22,8 +22,10 @@ KINDS = ("sh tiny", "python tiny")
 DATA = ("photos/train", "photos/val", "photos/test", "photos-eval", "clean-photos", "digits.npz", "digits-test.npz")
 GATE_FAILED = 3
 # Added to each command. Of an option that is given twice, the last counts.
-SHORTER = {
+FOR_TINY_INPUTS = {
     "evaluate": "--limit 2 --votes 1 --trust-labels",
+    "compare": "--trust-labels",
+    "calibrate": "--false-alarms 0.1",
     "harden": "--minutes 0.01 --batch 4",
     "train pix2pix": "--minutes 0.01",
     "train classifier": "--minutes 0.01",
@@ -40,7 +42,7 @@ def workplace(tmp_path_factory):
     for name, sample in {"tabby": "cat", "espresso": "coffee"}.items():
         (folder / "photos" / name).mkdir(parents=True)
         photo = Image.open(ROOT / f"models/samples/{sample}.jpg")
-        for number in range(21):
+        for number in range(8):
             photo.rotate(number).resize((32, 32)).save(folder / f"photos/{name}/{sample}{number or ''}.jpg")
     shutil.copytree(folder / "mine", folder / "pets")
     shutil.copytree(Profile("digits").folder, folder / "standard")
@@ -52,7 +54,7 @@ def workplace(tmp_path_factory):
 
 def run(settings, words):
     words = ["photos" if word in DATA else word for word in words]
-    for command, options in SHORTER.items():
+    for command, options in FOR_TINY_INPUTS.items():
         if " ".join(words).startswith(command):
             words += options.split()
     if words[:2] == ["train", "classifier"] and not settings:

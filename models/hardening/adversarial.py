@@ -79,7 +79,8 @@ class AdversarialTraining:
     def run(self, path: Path, notes: dict[str, Any], seconds: float = math.inf) -> None:
         """The arguments are those of `loop.train`."""
         self._check_seconds = WATCH_SHARE * seconds / CHECKS
-        train(self.task(), path, asdict(self.recipe) | notes, seconds - self._check_seconds)
+        before_last_check = (1 - WATCH_SHARE / CHECKS) * seconds
+        train(self.task(), path, asdict(self.recipe) | notes, before_last_check)
         self.watch.finish()
         self.classifier.eval().requires_grad_(False)
 
