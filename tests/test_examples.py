@@ -58,7 +58,7 @@ def run(settings, words):
         if " ".join(words).startswith(command):
             words += options.split()
     if words[:2] == ["train", "classifier"] and not settings:
-        words += ["--model", "test_resnet", "--no-pretrained"]
+        words += ["--model", "test_resnet", "--no-pretrained", "--size", "32"]
     usual = {"PIXRINSE_PROFILE": "mine", "PIXRINSE_HOME": "home", "PIXRINSE_ENGINE": "torch"}
     if words == ["serve"]:  # It would not end. Its profile must at least answer.
         words = ["doctor", "--full"]
