@@ -49,7 +49,7 @@ async def read_uploads(request: Request, limit: int) -> list[Upload]:
     if media_type.lower() == b"multipart/form-data" and options.get(b"boundary"):
         uploads = _files_among(await _read_parts(request, options[b"boundary"], limit), limit)
     else:
-        body = await request.body()
+        body = await read_body(request)
         if not is_json(body):
             return [Upload(body)]
         codecs: Codecs = request.app.state.service.codecs
@@ -57,6 +57,14 @@ async def read_uploads(request: Request, limit: int) -> list[Upload]:
     if len(uploads) > limit:
         raise _too_many(limit)
     return uploads
+
+
+async def read_body(request: Request) -> bytes:
+    """In one growing buffer. `request.body()` joins a list of pieces, which holds a large upload twice."""
+    body = io.BytesIO()
+    async for piece in request.stream():
+        body.write(piece)
+    return body.getvalue()
 
 
 def _from_json(body: bytes, limit: int) -> list[Upload]:

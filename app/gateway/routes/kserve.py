@@ -7,7 +7,7 @@ from fastapi import APIRouter, Depends, Request, Response
 
 from pixrinse.app.gateway.answers import classifications
 from pixrinse.app.gateway.bodies.tensors import JSON_LENGTH, Inference, read_inference, write_answer
-from pixrinse.app.gateway.bodies.uploads import Upload
+from pixrinse.app.gateway.bodies.uploads import Upload, read_body
 from pixrinse.app.gateway.service import Service
 from pixrinse.app.schemas import Classification, Failure, Options, checked
 from pixrinse.models.errors import CallerError, ServiceError
@@ -63,7 +63,7 @@ def kserve_routes(service: Service) -> APIRouter:
         if request.query_params:
             raise CallerError("invalid_request", "Options go in the request's `parameters`, not in the query.")
         caller, request_id = request.state.caller, request.state.request_id
-        body, json_length = await request.body(), request.headers.get(JSON_LENGTH)
+        body, json_length = await read_body(request), request.headers.get(JSON_LENGTH)
         limit = service.settings.max_batch_files
         inference, images = await service.codecs.parse(caller, body, lambda: read_inference(body, json_length, limit))
         options = _options(inference)
