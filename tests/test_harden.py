@@ -138,6 +138,9 @@ def test_photos_get_a_pretrained_network_that_sees_them_reduced(colours, tmp_pat
     profile = Profile(tmp_path)
     assert (profile.manifest.classifier, profile.labels) == ("resnet18.a1_in1k", ["0", "1", "2"])
     assert (profile.manifest.input.size, load_defence(profile).purifier.size) == (128, 112)
+    assert load_classifier(profile)(0.1 + 0.8 * torch.eye(3)[..., None, None].expand(3, 3, 128, 128)).argmax(
+        1
+    ).tolist() == [0, 1, 2]
 
 
 def test_a_profiles_own_classifier_is_hardened_through_its_purifier(digits, tmp_path):

@@ -1,9 +1,12 @@
 """The standard classifier, from which hardening starts: the profile's own, or a new one for the data's classes."""
 
+import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import torch
+from torch import nn
 
 from pixrinse.models.datasets.classes import some
 from pixrinse.models.datasets.labelled import Labelled, Outline, outline, read_labelled
@@ -11,15 +14,16 @@ from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
 from pixrinse.models.hardening.data import Data
 from pixrinse.models.hardening.job import Job
+from pixrinse.models.hardening.last_layer import fit_last_layer
 from pixrinse.models.loading.architectures import create_network
 from pixrinse.models.loading.kinds.base import WEIGHTS
 from pixrinse.models.loading.kinds.timm import preprocessing_of
-from pixrinse.models.loading.weightfiles import save_weights
+from pixrinse.models.loading.weightfiles import load_weights, save_weights
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.networks.small import SmallCnn
-from pixrinse.models.profile import MANIFEST, Profile
+from pixrinse.models.profile import Profile
 from pixrinse.models.tensors import best_device
-from pixrinse.models.training.checkpoints import CHECKPOINTS
+from pixrinse.models.training.checkpoints import CHECKPOINTS, refuse_other_run
 from pixrinse.models.training.loop import Schedule
 from pixrinse.models.training.output import write_stock_profile
 from pixrinse.models.training.session import Session
@@ -29,7 +33,8 @@ MODEL = "resnet18.a1_in1k"
 SMALL_SIDES = range(8, 49)  # Grey images of these sizes get the small network.
 LEAST_PRETRAINED_SIDE = 64  # Smaller images are enlarged, as a network for photos would shrink them to nothing.
 TIME_SHARE = 0.1  # The most of the budget that a new standard classifier takes.
-SCHEDULE = Schedule(epochs=5, batch=32, rate=3e-4)
+PASSES_IN_AN_EPOCH = 4  # Training on an image takes about this many times as long as classifying it.
+SCHEDULE = Schedule(epochs=5, batch=32, rate=1e-4)
 SMALL_SCHEDULE = Schedule(epochs=10, batch=32, rate=3e-3)
 
 
@@ -84,24 +89,37 @@ class NewClassifier:
         """Its profile stays among the checkpoints, so that an interrupted run leaves nothing undefended to serve."""
         folder = session.out / CHECKPOINTS / "standard"
         labels = [name for name, *_ in data.images.names]
-        device = best_device()
         torch.manual_seed(self.job.seed)
         classifier, fields = self._untrained(len(labels))
-        classifier.check_size(self.geometry.size)
         notes = {"classifier": self.name, "size": self.inner_size or self.geometry.size, "labels": labels}
-        run = notes | {"data": data.images.digest, "holdout": self.job.holdout, "seed": self.job.seed}
-        fit_classifier(
-            classifier.to(device),
-            data.training,
-            SMALL_SCHEDULE if self.is_small else SCHEDULE,
-            session.out / CHECKPOINTS / "standard.safetensors",
-            notes=run | {"mirror": data.training.mirror, "minutes": session.budget.minutes},
-            seconds=TIME_SHARE * session.budget.seconds,
-        )
-        if not (folder / MANIFEST).exists():  # Written again, its bytes and so its identity could differ.
+        notes |= {"data": data.images.digest, "holdout": self.job.holdout, "seed": self.job.seed}
+        notes |= {"mirror": data.training.mirror, "minutes": session.budget.minutes}
+        if (folder / WEIGHTS).exists():
+            refuse_other_run(session.out, load_weights(folder / WEIGHTS)[1], notes)
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            classifier.check_size(self.geometry.size)
+            self._fit(
+                classifier.to(best_device()),
+                data,
+                session.out / CHECKPOINTS / "standard.safetensors",
+                notes,
+                TIME_SHARE * session.budget.seconds,
+            )
             save_weights(folder / WEIGHTS, classifier.network.state_dict(), notes)
         fields |= {"classifier": self.name, "classifier_weights": WEIGHTS}
         return write_stock_profile(base, folder, labels, self.geometry, fields)
+
+    def _fit(self, classifier: Classifier, data: Data, path: Path, notes: dict[str, Any], seconds: float) -> None:
+        """A pretrained network gets its last layer first, and the rest only if there is time for a whole epoch."""
+        end = time.monotonic() + seconds
+        last_layer = None if self.is_small else classifier.network.get_classifier()
+        if isinstance(last_layer, nn.Linear):
+            pass_seconds = fit_last_layer(classifier, last_layer, data.training, seconds / 2)
+            if end - time.monotonic() < PASSES_IN_AN_EPOCH * pass_seconds:
+                return
+        schedule = SMALL_SCHEDULE if self.is_small else SCHEDULE
+        fit_classifier(classifier, data.training, schedule, path, notes=notes, seconds=end - time.monotonic())
 
     def _untrained(self, classes: int) -> tuple[Classifier, dict[str, Any]]:
         if self.is_small:
