@@ -66,7 +66,8 @@ def test_a_published_timm_model(tmp_path):
     assert_matches(profile, timm_pipeline(timm.create_model("resnet18.a1_in1k", pretrained=True).eval()))
     assert "ImageNet's" in printed and profile.knows_imagenet
     specs = profile.manifest.purifiers
-    assert specs["pix2pix"].settings == Profile().manifest.purifiers["pix2pix"].settings
+    less_noise = {"luma_noise": 0.0385, "chroma_noise": 0.0476}
+    assert specs["pix2pix"].settings == Profile().manifest.purifiers["pix2pix"].settings | less_noise
     assert not any(spec.classifier_weights or spec.detection_threshold for spec in specs.values())
 
 

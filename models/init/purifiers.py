@@ -6,6 +6,7 @@ from typing import Any
 from pixrinse.models.profile import Profile, PurifierSpec
 
 SMALL = 64  # No image is reduced to less than this: it has no resolution to spare.
+UNADAPTED_NOISE = 0.7  # Of pix2pix's. A classifier that was not trained on its noise loses too much to all of it.
 
 
 def purifiers_for(built_in: Profile, size: int, mirror: bool, same_classifier: bool) -> dict[str, PurifierSpec]:
@@ -14,6 +15,8 @@ def purifiers_for(built_in: Profile, size: int, mirror: bool, same_classifier: b
     for name, spec in built_in.manifest.purifiers.items():
         settings = _fitted(spec.settings, built_in.manifest.input.size, size, mirror)
         if not (same_classifier and settings == spec.settings):
+            if spec.kind == "pix2pix":
+                settings |= {key: round(UNADAPTED_NOISE * settings[key], 4) for key in ("luma_noise", "chroma_noise")}
             changes = {"settings": settings, "classifier_weights": None, "detection_threshold": None}
             spec = spec.model_copy(update=changes)
         purifiers[name] = spec
