@@ -24,7 +24,8 @@ from pictures import zipped
 from services import ROOT, eventually, free_port
 
 SAMPLES = ROOT / "app/console/samples"
-LABELS = {sample["file"]: sample["label"] for sample in json.loads((SAMPLES / "samples.json").read_text())}
+PHOTOS = [sample for sample in json.loads((SAMPLES / "samples.json").read_text()) if "credit" in sample]
+LABELS = {sample["file"]: sample["label"] for sample in PHOTOS}
 SECRET = "secret"
 PHONE, DESKTOP = 360, 1280
 

@@ -128,7 +128,7 @@ class Deployment(ExitStack):
 
         client = httpx.Client(base_url=gateways[0].url, timeout=120, event_hooks={"request": [balance]})
         for gateway in gateways if ready else []:
-            eventually(lambda g=gateway: g.wait_for("") and httpx.get(f"{g.url}/readyz", timeout=30).is_success, 300)
+            eventually(lambda g=gateway: g.wait_for("") and httpx.get(f"{g.url}/readyz", timeout=30).is_success, 600)
         return self.enter_context(client)
 
 

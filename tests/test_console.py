@@ -3,7 +3,6 @@
 # ruff: noqa: F811 (a test names the fixtures that this file imports)
 
 import io
-import json
 import time
 from types import SimpleNamespace
 from typing import get_args
@@ -11,6 +10,7 @@ from typing import get_args
 import numpy as np
 import pytest
 from browsing import (  # noqa: F401
+    PHOTOS,
     SAMPLES,
     check_layout,
     choose_file,
@@ -64,8 +64,7 @@ def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answe
     check_layout(page, "guest")
 
     open_as_admin(page, url)
-    photos = [sample for sample in json.loads((SAMPLES / "samples.json").read_text()) if "credit" in sample]
-    for sample in reversed(photos):
+    for sample in reversed(PHOTOS):
         page.get_by_role("link", name=sample["label"], exact=True).click()
         expect(top_labels(page)).to_have_text([sample["label"]] * 2)
         expect(page.locator("#photo-credit")).to_contain_text(f"{sample['credit']} (CC0)")

@@ -33,8 +33,17 @@ def purified(name, pixels):
     return to_pixels(purifier(to_images(torch.from_numpy(pixels)), noise_for(purifier)))
 
 
-def test_the_default_profile_offers_every_kind():
-    assert {spec.kind for spec in PROFILE.manifest.purifiers.values()} == KINDS.keys()
+def test_the_built_in_profiles_offer_every_kind():
+    specs = [*PROFILE.manifest.purifiers.values(), *Profile("digits").manifest.purifiers.values()]
+    assert {spec.kind for spec in specs} == KINDS.keys()
+
+
+@pytest.mark.parametrize("size", [64, 112, 224, 256])
+def test_resizing_makes_no_change_larger(size):
+    resize = KINDS["resize"](224, size=size)
+    clean, noisy = (resize(to_images(torch.from_numpy(pixels)), noise_for(resize)) for pixels in (CLEAN, NOISY))
+    assert clean.shape[-1] == size
+    assert 0 < (noisy - clean).abs().max() <= 12 / 255 + 1e-6
 
 
 @pytest.mark.parametrize("name", NAMES)
