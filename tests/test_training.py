@@ -261,8 +261,7 @@ def test_each_ablation_changes_the_recipe(part):
     assert {*Part} == ABLATIONS.keys()
 
 
-def test_a_run_with_a_new_option_resumes_only_while_that_is_off(tmp_path):
-    refuse_other_run(tmp_path, {"seed": 1}, {"seed": 1, "warm_start": False})
-    for saved, asked in [({}, {"warm_start": True}), ({"warm_start": True}, {})]:
-        with pytest.raises(CallerError, match="warm_start was"):
-            refuse_other_run(tmp_path, saved, asked)
+def test_an_option_that_a_checkpoint_lacks_counts_as_unset(tmp_path):
+    refuse_other_run(tmp_path, {"seed": 1}, {"seed": 1, "minutes": None})
+    with pytest.raises(CallerError, match="minutes was None"):
+        refuse_other_run(tmp_path, {"seed": 1}, {"seed": 1, "minutes": 5})
