@@ -9,7 +9,7 @@ from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.system.hardware import weight_bits
 
 ATTENTION = ("Softmax", "ScaledDotProductAttention")
-CHECKED = 4
+CHECKED = 8
 MAX_ERROR = 0.35  # The rounding error of the logits, as a share of their spread.
 
 
