@@ -127,7 +127,7 @@ def _build(profile: Profile, folder: Path, precision: str) -> None:
         log.warning("The engine's files in %s are damaged, and will be made again.", folder)
         shutil.rmtree(folder)
     _remove_unused(folder.parent)
-    log.info("Tuning the engine for this processor. This happens once, and takes about a minute.")
+    log.info("Tuning the engine for this processor. This happens once, and takes a minute or two.")
     draft = folder.with_name(f".draft-{folder.name}")
     shares = 1 if precision == "float" else min(cores(), MAX_EXPORTERS)  # Only quantising takes long.
     try:
