@@ -24,9 +24,9 @@ from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.reproduce.data import load_split
 from pixrinse.models.reproduce.fitting import in_colour
 from pixrinse.models.reproduce.guard.hardened import small_classifier
-from pixrinse.models.training import loop
-from pixrinse.models.training.checkpoints import Checkpoint
 from pixrinse.models.training.output import write_profile
+
+from interruptions import interrupted_after
 
 BRIEF = ("--minutes", 0.01)
 
@@ -85,7 +85,7 @@ def test_a_short_run_beats_its_start_under_attack_and_the_dial_needs_no_training
         harden(digits, tmp_path, "--epsilon", 0.2, "--minutes", 0.6)
 
 
-def test_a_resumed_run_equals_an_unbroken_one(unseen, tmp_path, monkeypatch):
+def test_a_resumed_run_equals_an_unbroken_one(unseen, tmp_path):
     def trained(name):
         torch.manual_seed(0)
         defence, examples = Defence(Purifier(28), small_classifier()), unseen[:32].examples(mirror=False)
@@ -93,14 +93,7 @@ def test_a_resumed_run_equals_an_unbroken_one(unseen, tmp_path, monkeypatch):
         AdversarialTraining(defence, examples, examples, recipe).run(tmp_path / name, {})
         return defence.state_dict()
 
-    def save_and_stop(self, progress, save=Checkpoint.save):
-        save(self, progress)
-        if progress.rounds_done == 2:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", save_and_stop)
-        patch.setattr(loop, "SAVE_EVERY_S", -1)
+    with interrupted_after(2):
         trained("broken")
     torch.testing.assert_close(trained("broken"), trained("whole"))
 

@@ -21,11 +21,11 @@ from pixrinse.models.profile import Manifest, Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.sd import StableDiffusion
 from pixrinse.models.tensors import to_images
-from pixrinse.models.training.checkpoints import Checkpoint
 from pixrinse.models.training.latent import LatentRecipe, LatentTrainer
 from pixrinse.models.training.purifier import train_purifier
 from pixrinse.models.training.session import Run, Session
 
+from interruptions import interrupted_after
 from pictures import save
 from services import ADMIN, Deployment, problem
 
@@ -89,7 +89,7 @@ def test_the_given_share_is_attacked_within_epsilon(base, share):
     assert torch.allclose(sizes[sizes > 0], torch.tensor(0.3))
 
 
-def test_an_interrupted_run_resumes_to_the_same_model(base, tmp_path, monkeypatch):
+def test_an_interrupted_run_resumes_to_the_same_model(base, tmp_path):
     def run(name):
         trainer = LatentTrainer(base, RECIPE, Run(rounds=2, round_size=4, passes=1))
         train_purifier(base, trainer, Session(base.folder / "bars.npz", tmp_path / name, epsilon=None))
@@ -97,12 +97,7 @@ def test_an_interrupted_run_resumes_to_the_same_model(base, tmp_path, monkeypatc
         weights = [load_file(folder / part / WEIGHTS) for part in ("vae", "unet")]
         return weights, json.loads((folder / "vae/config.json").read_text())["scaling_factor"]
 
-    def save_then_die(self, progress, save=Checkpoint.save):
-        save(self, progress)
-        raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", save_then_die)
+    with interrupted_after(1):
         run("broken")
     torch.testing.assert_close(run("broken"), run("whole"))
 

@@ -27,11 +27,11 @@ from pixrinse.models.loading.labels import read_labels
 from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Manifest, Profile
-from pixrinse.models.training.checkpoints import Checkpoint
 from pixrinse.models.training.classifier import Job, train_classifier
 from pixrinse.models.training.loop import Schedule
 from pixrinse.models.training.session import Session
 
+from interruptions import interrupted_after
 from pictures import save
 
 COLOURS = {"blue": (30, 30, 220), "grün, hell": (30, 220, 30), "red": (220, 30, 30)}
@@ -210,15 +210,8 @@ def test_training_on_purified_images_keeps_the_baseline(trained, folders, tmp_pa
     assert not torch.equal(*(load_classifier(adapted, name).network.fc.bias for name in ("none", "wiener")))
 
 
-def test_a_resumed_run_equals_an_unbroken_one(trained, folders, profile, tmp_path, monkeypatch):
-    def save_and_stop(self, progress, save=Checkpoint.save):
-        save(self, progress)
-        if progress.rounds_done == 3:
-            raise KeyboardInterrupt
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Checkpoint, "save", save_and_stop)
-        patch.setattr("pixrinse.models.training.loop.SAVE_EVERY_S", -1)
+def test_a_resumed_run_equals_an_unbroken_one(trained, folders, profile, tmp_path):
+    with interrupted_after(3):
         train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     with pytest.raises(CallerError, match="epochs was 8"):
         train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, replace(SCHEDULE, epochs=9))
