@@ -1,9 +1,13 @@
 """The flags that say how to read a dataset's labels. Every command that takes a dataset shares them."""
 
+from pathlib import Path
 from typing import Annotated
 
 from typer import Option
 
+LabelledData = Annotated[
+    Path, Option(exists=True, help="Class folders, images with a labels.csv, or a zip, tar or .npz.")
+]
 Split = Annotated[str | None, Option(help="The part to use, such as val, where the dataset has several.")]
 LabelColumn = Annotated[str | None, Option(help="The heading of the labels' column, or its number from 1.")]
 FirstIndex = Annotated[int | None, Option(min=0, max=1, help="The index of the first class: 0, or 1.")]

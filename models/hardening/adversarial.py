@@ -1,7 +1,6 @@
 """Adversarial training (Madry et al., 2018): every image is attacked before the classifier learns from it."""
 
 import math
-import random
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass
 from functools import lru_cache, partial
@@ -20,6 +19,7 @@ from pixrinse.models.hardening.watch import CHECKS, Watch
 from pixrinse.models.networks.small import SmallCnn
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.training.loop import ENDLESS, Task, adamw, mixed_precision, train
+from pixrinse.models.training.session import seed_part
 from pixrinse.models.training.supervised import Examples, augment, trains_in_bfloat16
 
 RAMP = 0.3  # The share of the time over which epsilon rises. A standard network at the full one would give up.
@@ -96,7 +96,7 @@ class AdversarialTraining:
         epsilon = self.recipe.epsilon * min(1, LEAST_EPSILON + done / RAMP)
         self.classifier.train()
         for step in range(number * ROUND_STEPS, (number + 1) * ROUND_STEPS):
-            torch.manual_seed(random.Random(f"{self.recipe.seed}/{step}").getrandbits(63))
+            seed_part(self.recipe.seed, step)
             images, labels = self.examples.draw(self._indices(step))
             images = augment(images, self.examples.mirror)
             model = partial(self._logits, self.defence.purifier.any_look())

@@ -126,4 +126,4 @@ def _score(standard: Profile, hardened: Profile, data: Data, job: Job, seconds: 
     for classifier in (after.classifier, after.standard):
         classifier.accelerate(device, torch.float32)
     batch = _batch(job, device) // 2 or 1
-    return score({"Before (undefended)": undefended}, after, data.scored, job.epsilon, batch, seconds)
+    return score(undefended, after, data.scored, job.epsilon, batch, seconds)

@@ -20,7 +20,7 @@ AFTER_SHARE = 0.75  # Of the time. A standard classifier soon falls.
 
 @dataclass
 class Outcome(Scores):
-    random: bool = False  # Whether any of the defences adds noise.
+    random: bool = False  # Whether the hardened defence adds noise.
     curve: dict[float, tuple[float, float]] = field(default_factory=dict)  # Clean and attacked accuracy, by dial.
 
     def attack_method(self) -> list[str]:
@@ -36,19 +36,17 @@ class Outcome(Scores):
         return [["Dial", "Clean", "Attacked"], *rows]
 
 
-def score(
-    before: dict[str, Defence], after: Mixture, examples: Examples, epsilon: float, batch: int, seconds: float
-) -> Outcome:
-    """On as many of the examples as `seconds` allow. `before` has the defences to compare with, by title.
+def score(before: Defence, after: Mixture, examples: Examples, epsilon: float, batch: int, seconds: float) -> Outcome:
+    """On as many of the examples as `seconds` allow. `before` is the standard classifier, undefended.
 
     Only the hardened branch is attacked. At a dial above 0, the attacker is granted whatever answer they like from the
     standard one: an image holds only if the hardened branch still leads by the dial.
     """
     hardened = Defence(after.purifier, after.classifier)
     margins = measure(hardened, examples.in_order(batch, MAX_IMAGES), epsilon, ATTACKS, AFTER_SHARE * seconds)
-    outcome = Outcome(len(margins), epsilon, random=any(d.purifier.random for d in [after, *before.values()]))
-    for title, defence in before.items():
-        outcome.rows[title] = measure(defence, examples.in_order(batch, len(margins)), epsilon, ATTACKS).accuracy()
+    undefended = measure(before, examples.in_order(batch, len(margins)), epsilon, ATTACKS)
+    outcome = Outcome(len(margins), epsilon, random=after.purifier.random)
+    outcome.rows["Before (undefended)"] = undefended.accuracy()
     outcome.curve = _curve(after, margins, examples, batch)
     outcome.rows[f"After (dial {after.dial:g})" if after.dial else "After"] = outcome.curve[after.dial]
     return outcome

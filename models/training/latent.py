@@ -26,7 +26,7 @@ from pixrinse.models.purifiers.sd import DEFAULT_STRENGTH
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
 from pixrinse.models.training.layout import GROUPS, new_pipeline
 from pixrinse.models.training.loop import Task, mixed_precision
-from pixrinse.models.training.session import Run
+from pixrinse.models.training.session import Run, seed_part
 from pixrinse.models.training.trainer import WARM_UP_STEPS
 
 FOLDER = "sd"
@@ -80,7 +80,7 @@ class LatentTrainer:
 
     def round(self, number: int, pixels: Tensor) -> Iterator[Tensor]:
         """For each step, fills in the gradients and yields the loss."""
-        self.run.seed_round(number)
+        seed_part(self.run.seed, number)
         clean = to_images(pixels.to(self.device))
         attacked = self._attack(clean)
         batches = [batch for _ in range(self.run.passes) for batch in torch.randperm(len(clean)).split(self.run.batch)]

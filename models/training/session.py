@@ -57,6 +57,7 @@ class Run:
     def steps(self) -> int:
         return self.rounds * self.round_steps
 
-    def seed_round(self, number: int) -> None:
-        """Each round seeds itself, so a resumed run equals an unbroken one."""
-        torch.manual_seed(random.Random(f"{self.seed}/{number}").getrandbits(63))
+
+def seed_part(seed: int, number: int) -> None:
+    """Seeds torch for one round or step of a run. Each seeds itself, so a resumed run equals an unbroken one."""
+    torch.manual_seed(random.Random(f"{seed}/{number}").getrandbits(63))

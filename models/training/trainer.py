@@ -26,7 +26,7 @@ from pixrinse.models.tensors import best_device, gradient_dtype, to_images
 from pixrinse.models.training.loop import Task
 from pixrinse.models.training.pairs import Target, at_random_epsilons
 from pixrinse.models.training.recipes import Recipe
-from pixrinse.models.training.session import Run
+from pixrinse.models.training.session import Run, seed_part
 from pixrinse.models.training.student import Student
 from pixrinse.models.training.warm_start import WarmStart
 
@@ -114,7 +114,7 @@ class Trainer:
     def round(self, number: int, pixels: Tensor, time_share: float = 0) -> Iterator[Tensor]:
         """For each step, fills in the gradients and yields the loss."""
         pixel_only = number < self.pixel_only_rounds and time_share < self.recipe.pixel_only_share
-        self.run.seed_round(number)
+        seed_part(self.run.seed, number)
         clean = to_images(pixels.to(self.device))
         looks = self.purifier.looks()
         batch_count = math.ceil(len(clean) / self.run.batch)

@@ -7,14 +7,14 @@ import typer
 from typer import Option
 
 from pixrinse.app.cli.commands.train import may_mirror, parse_epsilon, say_done, start
-from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
+from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelledData, LabelsFrom, Split
 
 cli = typer.Typer()
 
 
 @cli.command()
 def harden(
-    data: Annotated[Path, Option(exists=True, help="Class folders, images with a labels.csv, or a zip, tar or .npz.")],
+    data: LabelledData,
     out: Annotated[Path, Option(file_okay=False, help="Where the profile and checkpoints go.")] = Path("hardened"),
     epsilon: Annotated[str, Option(help="The largest change to a pixel to hold against: 4/255, or 0.1.")] = "4/255",
     minutes: Annotated[float, Option(min=0.01, help="Finish in about this long. Longer is more robust.")] = 30,

@@ -7,7 +7,7 @@ import typer
 from typer import Option
 
 from pixrinse.app.cli.commands.train import Minutes, Mirror, may_mirror, say_done, start, train
-from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom, Split
+from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelledData, LabelsFrom, Split
 
 EPOCHS = 10
 
@@ -16,7 +16,7 @@ cli = typer.Typer()
 
 @train.command()
 def classifier(
-    data: Annotated[Path, Option(exists=True, help="Class folders, images with a labels.csv, or a zip, tar or .npz.")],
+    data: LabelledData,
     out: Annotated[Path, Option(file_okay=False, help="Where the profile and checkpoints go.")] = Path("classifier"),
     model: Annotated[str | None, Option(help="Any timm model. By default, resnet50.a1_in1k.")] = None,
     pretrained: Annotated[bool, Option(help="Start from the model's published weights.")] = True,
