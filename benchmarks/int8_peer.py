@@ -7,7 +7,7 @@ import numpy as np
 from PIL import Image, ImageOps
 
 from pixrinse.models.engines.openvino.runtime import openvino
-from pixrinse.models.system.hardware import weight_bits
+from pixrinse.models.system.hardware import has_vnni
 
 SIZE, RESIZE = 224, 235
 
@@ -31,7 +31,7 @@ def export(photos: Path, out: Path) -> None:
     mean, deviation = ([255 * value for value in network.pretrained_cfg[name]] for name in ("mean", "std"))
     steps.input().preprocess().convert_element_type(openvino.Type.f32).mean(mean).scale(deviation)
     crops = [crop(path) for path in sorted(photos.iterdir())]
-    overflow_fix = nncf.OverflowFix.DISABLE if weight_bits() == 8 else nncf.OverflowFix.ENABLE
+    overflow_fix = nncf.OverflowFix.DISABLE if has_vnni() else nncf.OverflowFix.ENABLE
     options = nncf.AdvancedQuantizationParameters(overflow_fix=overflow_fix)
     quantised = nncf.quantize(steps.build(), nncf.Dataset(crops), subset_size=len(crops), advanced_parameters=options)
     openvino.save_model(quantised, out, compress_to_fp16=False)

@@ -17,7 +17,7 @@ from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.noise import noise_seed
 from pixrinse.models.images import decode
 from pixrinse.models.looks import first_look_of, is_unsure
-from pixrinse.models.system.hardware import cores, weight_bits
+from pixrinse.models.system.hardware import cores, has_vnni
 from pixrinse.workers.runtime.secrets import noise_secret
 from pixrinse.workers.runtime.settings import read_settings
 
@@ -46,7 +46,7 @@ def classify(bench: Bench) -> Iterator[Row]:
     # Batching only delays a lone client, so latency and the large files are measured without it.
     settings = list(itertools.product({1, cores()}, (1, 4, 8)))
     peers = [_litserve(bench, "fp32", *setting) for setting in settings]
-    goal = "6x" if weight_bits() == 8 else "3.5x"  # Without VNNI, int8 gains less.
+    goal = "6x" if has_vnni() else "3.5x"  # Without VNNI, int8 gains less.
     lone = [peer for peer in peers if peer.alone]
     yield Row(f"`/classify`, {CLIENTS} clients", UNDEFENDED, ours.busy, max(p.busy for p in peers), "images/s", goal)
     quickest = min(peer.alone.median_ms for peer in lone)

@@ -135,16 +135,16 @@ def test_a_classifier_that_int8_would_ruin_stays_in_float():
     images = np.random.default_rng(0).random((8, 1, 3, 2, 2), np.float32) * np.float32([1e4, 1, 1])[:, None, None]
     network = torch.nn.Sequential(layer, torch.nn.Flatten())
     graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 2, 2))
-    assert quantise.quantise_classifier(graph, list(images)) is None
+    assert quantise.quantise_classifier(graph, list(images), list(images)) is None
 
 
 def test_the_precision_follows_the_processor(profile, monkeypatch):
     assert choose_engine("openvino", "auto", profile) == ("openvino", "fp32")  # For its small input.
     monkeypatch.setattr(hardware, "__cpu_features__", {"AVX2": True, "AVX512VNNI": True})
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx512_core_vnni")
-    assert (choose_engine("openvino"), hardware.weight_bits()) == (("openvino", "int8"), 8)
+    assert (choose_engine("openvino"), hardware.has_vnni()) == (("openvino", "int8"), True)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx2")
-    assert (choose_engine("openvino"), hardware.weight_bits()) == (("openvino", "int8"), 7)
+    assert (choose_engine("openvino"), hardware.has_vnni()) == (("openvino", "int8"), False)
     monkeypatch.setenv("ONEDNN_MAX_CPU_ISA", "avx")
     assert choose_engine("openvino") == ("openvino", "fp32")
     for precision in ("int8", "bf16"):

@@ -42,9 +42,15 @@ def choose_engine(engine: str = "auto", precision: str = "auto", profile: Profil
 
 
 def load_engine(
-    profile: Profile, cache: Path, engine: str = "auto", precision: str = "auto", threads: int | None = None
+    profile: Profile,
+    cache: Path,
+    engine: str = "auto",
+    precision: str = "auto",
+    threads: int | None = None,
+    *,
+    widen: bool = True,
 ) -> Engine:
-    """Imports are late, as a CPU worker with a cached export needs no torch."""
+    """Imports are late, as a CPU worker with a cached export needs no torch. For `widen`, see `OpenVinoEngine`."""
     runtime, precision = choose_engine(engine, precision, profile)
     if runtime == "cuda":
         from pixrinse.models.engines.cuda.engine import CudaEngine
@@ -56,7 +62,7 @@ def load_engine(
         return EagerEngine(profile, threads)
     from pixrinse.models.engines.openvino.engine import OpenVinoEngine
 
-    return OpenVinoEngine(profile, cache, precision, threads or cores())
+    return OpenVinoEngine(profile, cache, precision, threads or cores(), widen)
 
 
 def _has_gpu() -> bool:

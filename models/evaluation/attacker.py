@@ -20,7 +20,13 @@ from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.system.memory import release_free_memory
 from pixrinse.models.tensors import best_device, gradient_dtype
+
+PIXELS_PER_CORE = 224**2  # On a CPU, more images at once are no quicker, and each holds its activations.
+MOST_ON_GPU = 4  # Classifiers.
+
+ClassifierKey = tuple[str | None, str, torch.dtype]  # The surrogate, the purifier that adapts it, and its type.
 
 
 class Attacker:
@@ -29,7 +35,13 @@ class Attacker:
         self.device = best_device(threads)
         self.purifier = lru_cache(maxsize=None)(self._load_purifier)
         self._quick_purifier = lru_cache(maxsize=4)(self._accelerate)
-        self._classifier = lru_cache(maxsize=4)(self._load_classifier)
+        self._classifiers: dict[ClassifierKey, Classifier] = {}
+
+    def slices(self, count: int) -> list[slice]:
+        """Which of `count` images to attack together."""
+        per_core = max(1, PIXELS_PER_CORE // self.profile.manifest.input.size**2)
+        size = per_core * torch.get_num_threads() if self.device.type == "cpu" else count
+        return [slice(start, start + size) for start in range(0, count, size)]
 
     def victim(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> Victim:
         """The whole model that the threat shows the attacker. `purifier` counts only under the adaptive threat.
@@ -49,9 +61,24 @@ class Attacker:
         purifier = purifier if spec.threat == "adaptive" else "none"
         dtype = torch.float32 if spec.attack.minimal else gradient_dtype(self.device)
         adapter = self.profile.adapter(manifest.default_purifier if spec.adapted else purifier)
-        parts = self._quick_purifier(purifier, dtype), self._classifier(spec.surrogate, adapter, dtype)
         dial = manifest.purifiers[purifier].dial
-        return Mixture(*parts, self._classifier(None, "none", dtype), dial) if dial else Defence(*parts)
+        keys: list[ClassifierKey] = [(spec.surrogate, adapter, dtype)]
+        if dial:
+            keys.append((None, "none", dtype))
+        classifier, *standard = self._hold(keys)
+        quick = self._quick_purifier(purifier, dtype)
+        return Mixture(quick, classifier, standard[0], dial) if dial else Defence(quick, classifier)
+
+    def _hold(self, keys: list[ClassifierKey]) -> list[Classifier]:
+        """Loads those classifiers. On a CPU it first drops the others, as loading takes far less than an attack."""
+        if self.device.type == "cpu" or len(self._classifiers) >= MOST_ON_GPU:
+            self._classifiers = {key: held for key, held in self._classifiers.items() if key in keys}
+        for key in keys:
+            if key not in self._classifiers:
+                release_free_memory()
+                self._classifiers[key] = self._load_classifier(*key)
+                release_free_memory()
+        return [self._classifiers[key] for key in keys]
 
     def _as_victim(self, model: Model, defence: Defence, spec: AttackSpec, tick: Callable[[], None]) -> Victim:
         size = self.profile.manifest.input.size

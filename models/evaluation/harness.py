@@ -160,16 +160,22 @@ class Harness:
             attacked = images + torch.stack([self._pattern(attack, victim, key, p % 2, target) for p, target in aims])
         else:
             goal = Goal(torch.tensor(targets or labels, device=images.device), targeted=bool(targets))
+            slices = self.attacker.slices(len(images))
             if attack.threat == "query":
-                service = Endpoint(partial(self._classify, purifier), self.secret, attack, images, goal)
-                service.meet(victim)
-                return measured(clean, service.pixels), targets, service.classes
+                classify = partial(self._classify, purifier)
+                services = [Endpoint(classify, self.secret, attack, images[rows], goal[rows]) for rows in slices]
+                for service in services:
+                    service.meet(victim)
+                sent = np.concatenate([service.pixels for service in services])
+                return measured(clean, sent), targets, [answer for service in services for answer in service.classes]
             branches = self.attacker.branches(attack, purifier, self.tick)
             if attack.full_size:
                 assert self.files
                 uploader = Uploader(attack, victim, branches, self.attacker.profile.manifest.input, self.files)
                 return uploader.craft(shard % len(self.plan.steps), positions, goal), targets, None
-            attacked = attack_branches(attack, branches, victim, images, goal)
+            attacked = torch.cat(
+                [attack_branches(attack, branches, victim, images[rows], goal[rows]) for rows in slices]
+            )
         bounded = within_budget(images, attacked.detach(), attack.norm, attack.epsilon)
         return measured(clean, to_pixels(bounded)), targets, None
 

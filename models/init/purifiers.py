@@ -29,6 +29,12 @@ def output_sizes(settings: dict[str, Any]) -> set[int]:
     return {part["size"] for part in (settings, *nested) if "size" in part}
 
 
+def with_one_look(spec: PurifierSpec) -> PurifierSpec:
+    """For a classifier that takes one size. A first look would be enlarged to that, and so cost as much as the full."""
+    settings = {key: value for key, value in spec.settings.items() if key != "first_look"}
+    return spec.model_copy(update={"settings": settings})
+
+
 def _fitted(settings: dict[str, Any], old_size: int, new_size: int, mirror: bool) -> dict[str, Any]:
     """The networks are convolutional, so they take any size that is a multiple of 8."""
     fitted = dict(settings)

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pixrinse.models.errors import CallerError, explain
 from pixrinse.models.init.labels import Names
 from pixrinse.models.init.probes import fixed_size
-from pixrinse.models.init.purifiers import output_sizes, purifiers_for
+from pixrinse.models.init.purifiers import output_sizes, purifiers_for, with_one_look
 from pixrinse.models.loading.kinds.base import Found
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import DEFAULT_NAME, MANIFEST, Manifest, Profile
@@ -47,6 +47,9 @@ def write_profile(
     is_built_in = found.published and found.name == built_in.manifest.classifier
     purifiers = purifiers_for(built_in, size, mirror, is_built_in)
     sizes = {other for spec in purifiers.values() for other in output_sizes(spec.settings)}
+    classifier_size = fixed_size(classifier, size, sizes)
+    if classifier_size:
+        purifiers = {name: with_one_look(spec) for name, spec in purifiers.items()}
     fields = {
         "name": name or _identifier(found.name),
         "version": version,
@@ -55,7 +58,7 @@ def write_profile(
         "classifier_options": found.options,
         "classifier_code": list(found.code),
         "classifier_weights": None if is_built_in else found.kind.save(found, folder),
-        "classifier_size": fixed_size(classifier, size, sizes),
+        "classifier_size": classifier_size,
         "classifier_channels": preprocessing.channels,
         "classifier_mean": preprocessing.mean,
         "classifier_std": preprocessing.std,

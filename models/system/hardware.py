@@ -47,9 +47,9 @@ def cpu_precision() -> str:
     return "int8" if cpu_features() & {"avx2", "vnni"} else "fp32"
 
 
-def weight_bits() -> int:
-    """How many bits an int8 engine's weights may use. Without VNNI or AMX, sums of 8-bit weights saturate."""
-    return 8 if "vnni" in cpu_features() else 7
+def has_vnni() -> bool:
+    """Whether int8 products are summed in 32 bits, by VNNI or AMX. With AVX2 alone, they can saturate."""
+    return "vnni" in cpu_features()
 
 
 def has_cuda_driver() -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, lru_cache
 
+from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import DeviceError, Engine
 from pixrinse.models.errors import PixrinseError, SetupError
 from pixrinse.models.evaluation.attacker import Attacker
@@ -18,7 +19,6 @@ from pixrinse.models.evaluation.report.tables import results_csv
 from pixrinse.models.evaluation.timing import timed_estimate
 from pixrinse.models.images import Pixels
 from pixrinse.models.tensors import has_failed
-from pixrinse.workers.inference import warm_engine
 from pixrinse.workers.runtime.settings import Settings
 from pixrinse.workers.store.evaluations import Evaluations
 from pixrinse.workers.store.files import StoreFull, StoreUnavailable
@@ -106,7 +106,9 @@ class Runner:
 
     @cached_property
     def _engine(self) -> Engine:
-        return warm_engine(self.settings, self.profile)
+        settings = self.settings
+        cache = settings.home / "engines"
+        return load_engine(self.profile, cache, settings.engine, settings.precision, settings.threads, widen=False)
 
     def _join(self, evaluation_id: str, secret: str) -> Harness:
         job, datasets = self.evaluations.get(evaluation_id), self.evaluations.datasets

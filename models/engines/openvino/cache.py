@@ -24,7 +24,7 @@ from pixrinse.models.loading.hub import hub_file, stock_weights
 from pixrinse.models.profile import Profile
 from pixrinse.models.system.children import child_command
 from pixrinse.models.system.files import file_hash
-from pixrinse.models.system.hardware import cores, weight_bits
+from pixrinse.models.system.hardware import cores, has_vnni
 
 log = logging.getLogger(__name__)
 
@@ -50,7 +50,8 @@ PACKAGE = Path(__file__).parents[2]
 
 def exported(profile: Profile, cache: Path, quantise: bool) -> Path:
     """The folder of graphs for this profile, with every file checked."""
-    precision = f"int{weight_bits()}" if quantise else "float"
+    int8 = "vnni" if has_vnni() else "avx2"
+    precision = int8 if quantise else "float"
     stem = f"{precision}-{cache_key(profile)}"
     try:
         folder = cache / f"{stem}-{_digest(map(version, TOOLS))}"
@@ -127,7 +128,7 @@ def _build(profile: Profile, folder: Path, precision: str) -> None:
         log.warning("The engine's files in %s are damaged, and will be made again.", folder)
         shutil.rmtree(folder)
     _remove_unused(folder.parent)
-    log.info("Tuning the engine for this processor. This happens once, and takes a minute or two.")
+    log.info("Tuning the engine for this processor. This happens once, and takes about a minute.")
     draft = folder.with_name(f".draft-{folder.name}")
     shares = 1 if precision == "float" else min(cores(), MAX_EXPORTERS)  # Only quantising takes long.
     try:

@@ -12,7 +12,7 @@ from pixrinse.models.images import Pixels, decode
 from pixrinse.models.tensors import to_images, to_pixels
 
 SAMPLES = Path(__file__).parents[2] / "samples"
-COUNT = 32
+COUNT = 20
 
 
 def calibration_pixels(size: int) -> Pixels:

@@ -31,7 +31,7 @@ WIDEST = 4  # More cores than this gain little on one image.
 
 
 class Graph:
-    def __init__(self, path: Path, bf16: bool, streams: int, width: int = 1) -> None:
+    def __init__(self, model: Any, bf16: bool, streams: int, width: int = 1) -> None:
         options = {
             "NUM_STREAMS": streams,
             "INFERENCE_NUM_THREADS": streams * width,
@@ -39,9 +39,7 @@ class Graph:
             "ENABLE_CPU_PINNING": False,  # The gateway's threads, and other workers, share these cores.
             "ENABLE_HYPER_THREADING": True,
         }
-        core = openvino.Core()
-        core.set_property({"ENABLE_MMAP": False})  # Damage to the file must not reach a running worker.
-        self._compiled = core.compile_model(path, "CPU", options)
+        self._compiled = openvino.Core().compile_model(model, "CPU", options)
         self._thread = threading.local()
 
     def __call__(self, *batches: Any) -> Floats:
@@ -59,7 +57,8 @@ class Stages:
 
 
 class OpenVinoEngine(Engine):
-    def __init__(self, profile: Profile, cache: Path, precision: str, threads: int) -> None:
+    def __init__(self, profile: Profile, cache: Path, precision: str, threads: int, widen: bool = True) -> None:
+        """With `widen`, an image that has the engine to itself gets several cores. That takes more memory."""
         self.name = f"openvino {precision}"
         self.streams = threads
         self.batch_size = 4  # Saves trips to the queue, yet leaves work for the other streams.
@@ -68,11 +67,12 @@ class OpenVinoEngine(Engine):
         self._export = partial(exported, profile, cache, quantise=precision == "int8")
         self._folder = self._export()
         self._index = read_index(self._folder)
+        self._models = Lazy(self._read)
         self._stages = self._lazily(threads, width=1)
         self._calls: set[int] = set()  # The threads that are in `classify`.
         self._wide = copy.copy(self)
         self._wide._stages = self._lazily(1, width=min(threads, WIDEST))
-        self._widens = Lazy(self._can_widen)
+        self._widens = Lazy(lambda name: widen and self._can_widen(name))
 
     def traits(self, purifier: str) -> Traits:
         return self._stages[purifier].traits
@@ -82,7 +82,6 @@ class OpenVinoEngine(Engine):
         return self.name if entry["tuned"] and not entry["int8_refused"] else "openvino fp32"
 
     def classify(self, purifier: str, samples: Sequence[Sample]) -> Floats:
-        """An image that has the engine to itself gets several cores."""
         thread = threading.get_ident()
         self._calls.add(thread)
         try:
@@ -111,18 +110,25 @@ class OpenVinoEngine(Engine):
         graphs = Lazy(partial(self._compile, streams=streams, width=width))
         return Lazy(partial(self._load, graphs=graphs))
 
-    def _compile(self, file: str, streams: int, width: int) -> Graph:
-        """Purifiers never run in bfloat16, which would round their spectra, and the image before its noise."""
+    def _read(self, file: str) -> Any:
         if not is_intact(self._folder, Path(file).stem):  # It may be days since the start checked it.
             self._export()
+        core = openvino.Core()
+        core.set_property({"ENABLE_MMAP": False})  # Damage to the file must not reach a running worker.
+        return core.read_model(self._folder / file)
+
+    def _compile(self, file: str, streams: int, width: int) -> Graph:
+        """Purifiers never run in bfloat16, which would round their spectra, and the image before its noise."""
         tuned = any(entry["tuned"] and entry["classifier"] == file for entry in self._index.values())
-        return Graph(self._folder / file, self._bf16 and tuned, streams, width)
+        return Graph(self._models[file], self._bf16 and tuned, streams, width)
 
     def _load(self, name: str, graphs: Lazy[Graph]) -> Stages:
         entry = self._index[name]
         classifier = graphs[entry["classifier"]]
         if entry["int8_refused"]:
-            log.info("The classifier behind %s runs in float32, as int8 changed its answers too much.", name)
+            log.info(
+                "The classifier behind %s runs in float32, as int8 would be no quicker here, or too inexact.", name
+            )
         if "purifier" not in entry:
             return Stages(*self._in_torch(name), classifier)
         graph = graphs[entry["purifier"]]

@@ -30,7 +30,7 @@ def equalise(classifier: Classifier, images: Tensor) -> None:
         peaks[reader] = torch.maximum(peak, peaks.get(reader, peak))
 
     hooks = [reader.register_forward_pre_hook(record) for _, readers in groups for reader in readers]
-    for batch in images.split(8):
+    for batch in images.split(2):
         classifier(batch)
     for hook in hooks:
         hook.remove()

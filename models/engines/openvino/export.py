@@ -29,6 +29,7 @@ from pixrinse.models.system.hardware import cores
 from pixrinse.models.tensors import limit_threads, to_images
 
 DIFFUSION_STRENGTHS = (1, 0.5, 1, 1.5)
+CHECK_EVERY = 5  # One image in so many is kept out of calibration, to check the int8 classifier.
 
 
 class FromPixels(nn.Module):
@@ -116,10 +117,12 @@ class Exporter:
         classifier = load_classifier(self.profile, purifier_of(names[0]))
         classifier.accelerate(torch.device("cpu"), torch.float32)
         classifier.check_size(images[0].shape[-1])
+        checks = images[::CHECK_EVERY]
+        calibration = [image for number, image in enumerate(images) if number % CHECK_EVERY]
         if quantise:
-            equalise(classifier, torch.from_numpy(np.concatenate(images)))
+            equalise(classifier, torch.from_numpy(np.concatenate(calibration)))
         graph = _convert(classifier, images[:1])
-        rounded = quantise_classifier(graph, images) if quantise else None
+        rounded = quantise_classifier(graph, calibration, checks) if quantise else None
         self._save(graph if rounded is None else rounded, "classifier", names)
         for name in names:
             self.index[name]["int8_refused"] = quantise and rounded is None
