@@ -138,6 +138,25 @@ def test_a_classifier_that_int8_would_ruin_stays_in_float():
     assert quantise.quantise_classifier(graph, list(images), list(images)) is None
 
 
+@pytest.mark.parametrize(("activation", "largest"), [(torch.nn.ReLU(), 127), (torch.nn.Tanh(), 64)])
+def test_without_vnni_only_weights_that_read_a_relu_keep_8_bits(monkeypatch, activation, largest):
+    monkeypatch.setattr(quantise, "has_vnni", lambda: False)
+    network = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 1), activation, torch.nn.Conv2d(16, 10, 4), torch.nn.Flatten())
+    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 4, 4), input=[(1, 3, 4, 4)])
+    images = list(np.random.default_rng(0).random((20, 1, 3, 4, 4), np.float32))
+    rounded = quantise.quantise_classifier(graph, images[:16], images[16:])
+    constants = [node.get_data() for node in rounded.get_ordered_ops() if node.get_type_name() == "Constant"]
+    first, second = (np.abs(values.astype(int)).max() for values in constants if values.dtype == np.int8)
+    assert first <= 64 and second == pytest.approx(largest, abs=1)
+
+
+def test_without_vnni_a_transformer_stays_in_float(monkeypatch):
+    monkeypatch.setattr(quantise, "has_vnni", lambda: False)
+    network = timm.create_model("test_vit", img_size=32).eval()
+    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 32, 32))
+    assert quantise.quantise_classifier(graph, [], []) is None
+
+
 def test_the_precision_follows_the_processor(profile, monkeypatch):
     assert choose_engine("openvino", "auto", profile) == ("openvino", "fp32")  # For its small input.
     monkeypatch.setattr(hardware, "__cpu_features__", {"AVX2": True, "AVX512VNNI": True})

@@ -106,6 +106,14 @@ def test_extreme_shapes(size, format):
     assert difference(see(Image.new("RGB", size, (200, 30, 30)), format), np.full((224, 224, 3), (200, 30, 30))) < 2
 
 
+def test_a_large_picture_with_transparency_is_seen_as_its_opaque_copy():
+    large = cat().resize((3205, 2111))
+    clear = large.convert("RGBA")
+    clear.paste((0, 0, 0, 0), (0, 1000, 1500, 2111))
+    large.paste("white", (0, 1000, 1500, 2111))
+    assert difference(see(clear, "TIFF"), see(large, "TIFF")) < 0.5
+
+
 def test_a_200_megapixel_jpeg_is_ordinary():
     small = cat().convert("L").resize((408, 306))
     assert difference(see(small.resize((16_320, 12_240), Image.Resampling.NEAREST), "JPEG"), see(small)) < 3

@@ -98,6 +98,8 @@ def test_a_transformers_folder(tmp_path, config, processor, settings, geometry):
     assert_matches(profile, lambda photo: network(**processor(photo, return_tensors="pt")).logits)
     assert (profile.manifest.input.size, profile.manifest.input.resize, profile.manifest.input.fit) == geometry
     assert (profile.labels, profile.manifest.name) == (["cat", "dog", "fox"], "my-model")
+    has_first_look = "first_look" in profile.manifest.purifiers["pix2pix"].settings
+    assert has_first_look == (config.model_type == "resnet")
 
 
 def test_a_transformers_model_without_a_head_is_refused(tmp_path):

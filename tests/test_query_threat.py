@@ -89,3 +89,21 @@ def test_each_image_gets_the_attack_on_the_branch_that_answers_it():
     spec = AttackSpec(name="fgsm", threat="adaptive", epsilon=0.2)
     attacked = attack_branches(spec, [Victim(branch(0)), Victim(branch(1))], Victim(whole), images, goal)
     assert whole(attacked).argmax(1).tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("attack", [{"name": "fgsm"}, {"name": "square", "threat": "query", "steps": 300}])
+def test_a_shard_that_is_attacked_in_slices_keeps_its_order(profile, monkeypatch, attack):
+    pixels = np.stack([grey(level) for level in (200, 128, 210, 129, 220)])
+    plan = Plan(EvaluationSpec(dataset="", purifiers=["none"], attacks=[attack | {"epsilon": "8/255"}]), len(pixels))
+    brightness = Victim(lambda images: torch.stack([-images, images], 1).mean((2, 3, 4)))
+    monkeypatch.setattr(Attacker, "victim", lambda *_: brightness)
+    monkeypatch.setattr(Attacker, "branches", lambda *_: [brightness])
+    monkeypatch.setattr("pixrinse.models.evaluation.attacker.PIXELS_PER_CORE", 2 * 8**2)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    attacker = Attacker(profile)
+    items = [SimpleNamespace(name=str(row), label=1, row=row) for row in range(len(pixels))]
+    harness = Harness(plan, items, lambda rows: pixels[rows], attacker, Linear(profile), "secret", lambda: None)
+    result, attacked = harness.run(1)
+    assert attacker.device.type == "cuda" or len(attacker.slices(len(pixels))) == 3
+    assert np.abs(attacked.astype(int) - pixels).max() == 8
+    assert result.scores["none"].predictions == [[1], [0], [1], [0], [1]]

@@ -1,5 +1,7 @@
 """Turns an opened image into an upright sRGB picture of the size that is wanted."""
 
+import math
+
 from PIL import ExifTags, Image
 
 from pixrinse.models.decoding.colour import align_colour_key, to_8_bits, to_srgb
@@ -9,6 +11,7 @@ from pixrinse.models.geometry import Geometry, padded, to_square
 # than a PNG of the same picture would. So it is kept for large photos, and stops well above the size that is wanted.
 REDUCE_ABOVE_PIXELS = 8_500_000
 REDUCTION_MARGIN = 3
+STRIP_ROWS = 32  # Of the reduced picture.
 
 UPRIGHT = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -24,8 +27,13 @@ UPRIGHT = {
 def square(image: Image.Image, geometry: Geometry) -> Image.Image:
     """What a classifier sees of the first frame."""
     extent = _load(image, geometry.resize)
+    picture = to_8_bits(image)
+    factor = min(picture.size) // (REDUCTION_MARGIN * geometry.resize)
+    if picture.mode.endswith("A") and factor > 1:
+        picture = _reduced_in_strips(picture, factor)
+        extent = (image.width / factor, image.height / factor)
     # The square is central, so turning it and converting its colours can wait until it is small.
-    small = to_square(to_8_bits(image), extent, geometry)
+    small = to_square(picture, extent, geometry)
     return padded(_upright_srgb(small, image), geometry)
 
 
@@ -49,6 +57,16 @@ def _load(image: Image.Image, short_side: int) -> tuple[float, ...]:
     align_colour_key(image)
     image.load()
     return reduced[1][2:] if reduced else image.size
+
+
+def _reduced_in_strips(picture: Image.Image, factor: int) -> Image.Image:
+    """Pillow resamples a picture with transparency from a whole copy of it, which would double the memory."""
+    reduced = Image.new(picture.mode, (math.ceil(picture.width / factor), math.ceil(picture.height / factor)))
+    for top in range(0, reduced.height, STRIP_ROWS):
+        bottom = min(picture.height, (top + STRIP_ROWS) * factor)
+        strip = picture.crop((0, top * factor, picture.width, bottom))
+        reduced.paste(strip.reduce(factor), (0, top))
+    return reduced
 
 
 def _upright_srgb(small: Image.Image, original: Image.Image) -> Image.Image:
