@@ -29,7 +29,7 @@ from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.purifiers.resize import Resize
 from pixrinse.models.tensors import best_device, to_images
-from pixrinse.models.training.loop import Task, take_step
+from pixrinse.models.training.loop import TrainingTask, take_step
 from pixrinse.models.training.recipes import pix2pix_recipe
 from pixrinse.models.training.session import Run
 from pixrinse.models.training.supervised import Examples
@@ -109,7 +109,7 @@ def hardening(bench: Bench) -> Iterator[Row]:
     yield Row(f"A hardening step, batch {count}", "A plain fp32 torch loop", ours, theirs, "s", "2x")
 
 
-def _step_seconds(task: Task, steps: int | None = None) -> float:
+def _step_seconds(task: TrainingTask, steps: int | None = None) -> float:
     """The median, without the first."""
     ends = []
     for loss in islice(task.round(0, 0), steps):

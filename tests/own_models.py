@@ -10,7 +10,7 @@ from torch import nn
 from torchvision import transforms
 
 from pixrinse.models.images import decode
-from pixrinse.models.init.create import Request, create_profile
+from pixrinse.models.init.create import InitOptions, create_profile
 from pixrinse.models.init.preprocessing import Overrides
 from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.tensors import to_images
@@ -90,7 +90,7 @@ def save_onnx(network, path, shape=(1, 3, 64, 64), any_batch=False, dtype=torch.
 def init(source, out, overrides=None, **options):
     """The profile, and what was printed."""
     lines = []
-    request = Request(str(source), overrides=Overrides(**overrides or {}), **options)
+    request = InitOptions(str(source), overrides=Overrides(**overrides or {}), **options)
     profile = create_profile(request, Path(out), lambda topic, line: lines.append(f"{topic} {line}"))
     return profile, "\n".join(lines)
 

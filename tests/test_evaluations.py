@@ -194,6 +194,7 @@ def test_cancelling_frees_the_worker_in_the_middle_of_an_attack(http):
     problem(http.get(path, headers=ADMIN), 404, "not_found")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["embedded", "distributed"])
 def test_a_job_resumes_after_everything_is_killed_and_its_report_outlives_redis(deployment, mode):
     def start():
@@ -257,6 +258,7 @@ def test_the_command_writes_reports_and_fails_under_its_threshold(embedded, tmp_
     }
 
 
+@pytest.mark.slow
 def test_the_adaptive_attack_breaks_a_noiseless_pix2pix(deployment, profile, photos):
     folder = shutil.copytree(profile.folder, deployment.folder / "profile")
     manifest = json.loads((folder / "profile.json").read_text())

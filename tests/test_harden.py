@@ -21,8 +21,8 @@ from pixrinse.models.hardening.watch import Watch
 from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.reproduce.batches import in_colour
 from pixrinse.models.reproduce.data import load_split
-from pixrinse.models.reproduce.fitting import in_colour
 from pixrinse.models.reproduce.guard.hardened import small_classifier
 from pixrinse.models.training.output import write_profile
 

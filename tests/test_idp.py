@@ -10,7 +10,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pixrinse.app.cli.commands.reproduce_idp import Defence
+from pixrinse.app.cli.commands.reproduce_idp import DefenceName
 from pixrinse.models.errors import CallerError
 from pixrinse.models.loading.weightfiles import load_weights
 from pixrinse.models.reproduce.data import Split, load_split
@@ -55,7 +55,7 @@ def test_every_defence_meets_every_attack(finished):
     out, results = finished
     pgd, _, accuracy, _, tsne = results.tables
     assert list(pgd.rows) == list(accuracy.rows) == [title for name, title in TITLES.items() if name != "ddpm"]
-    assert {*Defence} == TITLES.keys() - {"undefended"}
+    assert {*DefenceName} == TITLES.keys() - {"undefended"}
     assert all(list(cells) == ["FGSM", "I-FGSM", "DeepFool", "UPSET"] for cells in accuracy.rows.values())
     assert pgd.rows["Undefended"]["Clean"].value > pgd.rows["Undefended"]["Undefended classifier"].value
     assert len(json.loads((out / "results.json").read_text())["tables"]) == 5

@@ -23,7 +23,7 @@ from pixrinse.models.purifiers.sd import StableDiffusion
 from pixrinse.models.tensors import to_images
 from pixrinse.models.training.latent import LatentRecipe, LatentTrainer
 from pixrinse.models.training.purifier import train_purifier
-from pixrinse.models.training.session import Run, Session
+from pixrinse.models.training.session import Run, TrainingSession
 
 from interruptions import interrupted_after
 from pictures import save
@@ -92,7 +92,7 @@ def test_the_given_share_is_attacked_within_epsilon(base, share):
 def test_an_interrupted_run_resumes_to_the_same_model(base, tmp_path):
     def run(name):
         trainer = LatentTrainer(base, RECIPE, Run(rounds=2, round_size=4, passes=1))
-        train_purifier(base, trainer, Session(base.folder / "bars.npz", tmp_path / name, epsilon=None))
+        train_purifier(base, trainer, TrainingSession(base.folder / "bars.npz", tmp_path / name, epsilon=None))
         folder = tmp_path / name / "sd"
         weights = [load_file(folder / part / WEIGHTS) for part in ("vae", "unet")]
         return weights, json.loads((folder / "vae/config.json").read_text())["scaling_factor"]

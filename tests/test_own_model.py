@@ -27,15 +27,15 @@ from pixrinse.models.loading.labels import read_labels
 from pixrinse.models.loading.weightfiles import save_weights
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Manifest, Profile
-from pixrinse.models.training.classifier import Job, train_classifier
+from pixrinse.models.training.classifier import ClassifierOptions, train_classifier
 from pixrinse.models.training.loop import Schedule
-from pixrinse.models.training.session import Session
+from pixrinse.models.training.session import TrainingSession
 
 from interruptions import interrupted_after
 from pictures import save
 
 COLOURS = {"blue": (30, 30, 220), "grün, hell": (30, 220, 30), "red": (220, 30, 30)}
-JOB = Job("test_resnet", pretrained=False, size=16, holdout=0.25)
+JOB = ClassifierOptions("test_resnet", pretrained=False, size=16, holdout=0.25)
 SCHEDULE = Schedule(epochs=8, batch=6, rate=3e-3)
 SMALL = Geometry(size=8, resize=8)
 
@@ -77,7 +77,7 @@ def folders(tmp_path_factory):
 def trained(folders, profile, tmp_path_factory):
     out = tmp_path_factory.mktemp("trained")
     train_classifier(
-        profile, Session(folders, out, epsilon=None), replace(JOB, surrogate="test_efficientnet"), SCHEDULE
+        profile, TrainingSession(folders, out, epsilon=None), replace(JOB, surrogate="test_efficientnet"), SCHEDULE
     )
     return Profile(out)
 
@@ -202,7 +202,10 @@ def test_classes_may_be_renamed_but_not_moved(trained, tmp_path):
 
 def test_training_on_purified_images_keeps_the_baseline(trained, folders, tmp_path):
     train_classifier(
-        trained, Session(folders, tmp_path, epsilon=None), Job(purifier="wiener"), replace(SCHEDULE, epochs=2)
+        trained,
+        TrainingSession(folders, tmp_path, epsilon=None),
+        ClassifierOptions(purifier="wiener"),
+        replace(SCHEDULE, epochs=2),
     )
     adapted = Profile(tmp_path)
     assert (adapted.manifest.default_purifier, adapted.classifier_id) == ("wiener", trained.classifier_id)
@@ -212,15 +215,15 @@ def test_training_on_purified_images_keeps_the_baseline(trained, folders, tmp_pa
 
 def test_a_resumed_run_equals_an_unbroken_one(trained, folders, profile, tmp_path):
     with interrupted_after(3):
-        train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
+        train_classifier(profile, TrainingSession(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     with pytest.raises(CallerError, match="epochs was 8"):
-        train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, replace(SCHEDULE, epochs=9))
-    train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
+        train_classifier(profile, TrainingSession(folders, tmp_path, epsilon=None), JOB, replace(SCHEDULE, epochs=9))
+    train_classifier(profile, TrainingSession(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     torch.testing.assert_close(
         *(load_classifier(p).state_dict() for p in (Profile(tmp_path), trained)), atol=1e-4, rtol=0
     )
     identity = Profile(tmp_path).classifier_id
-    train_classifier(profile, Session(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
+    train_classifier(profile, TrainingSession(folders, tmp_path, epsilon=None), JOB, SCHEDULE)
     assert Profile(tmp_path).classifier_id == identity
 
 

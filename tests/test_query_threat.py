@@ -98,12 +98,12 @@ def test_a_shard_that_is_attacked_in_slices_keeps_its_order(profile, monkeypatch
     brightness = Victim(lambda images: torch.stack([-images, images], 1).mean((2, 3, 4)))
     monkeypatch.setattr(Attacker, "victim", lambda *_: brightness)
     monkeypatch.setattr(Attacker, "branches", lambda *_: [brightness])
-    monkeypatch.setattr("pixrinse.models.evaluation.attacker.PIXELS_PER_CORE", 2 * 8**2)
+    monkeypatch.setattr("pixrinse.models.evaluation.attacker.SLICE_PIXELS", 2 * 8**2)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     attacker = Attacker(profile)
     items = [SimpleNamespace(name=str(row), label=1, row=row) for row in range(len(pixels))]
     harness = Harness(plan, items, lambda rows: pixels[rows], attacker, Linear(profile), "secret", lambda: None)
     result, attacked = harness.run(1)
-    assert attacker.device.type == "cuda" or len(attacker.slices(len(pixels))) == 3
+    assert attacker.device.type == "cuda" or len(attacker.slices(len(pixels), "none")) == 3
     assert np.abs(attacked.astype(int) - pixels).max() == 8
     assert result.scores["none"].predictions == [[1], [0], [1], [0], [1]]

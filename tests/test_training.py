@@ -32,7 +32,7 @@ from pixrinse.models.training.photos import Photos
 from pixrinse.models.training.purifier import train_purifier
 from pixrinse.models.training.recipes import ABLATIONS, diffusion_recipe, pix2pix_recipe
 from pixrinse.models.training.scores import Attacked
-from pixrinse.models.training.session import Run, Session
+from pixrinse.models.training.session import Run, TrainingSession
 from pixrinse.models.training.student import Student
 from pixrinse.models.training.trainer import Trainer
 
@@ -49,7 +49,9 @@ RECIPE = replace(
 
 
 def train_pix2pix(profile, data, out, run, **options):
-    return train_purifier(profile, Trainer(profile, RECIPE, run), Session(data, out, **{"epsilon": None} | options))
+    return train_purifier(
+        profile, Trainer(profile, RECIPE, run), TrainingSession(data, out, **{"epsilon": None} | options)
+    )
 
 
 def command(profile, *arguments):
@@ -146,7 +148,7 @@ def test_a_tiny_run_beats_its_starting_point_under_attack(bars, tmp_path):
     _, start = images.accuracy(Defence(trainer.purifier, stock).eval())
     trainer.purifier.train()
 
-    scores = train_purifier(base, trainer, Session(data, tmp_path, epsilon=8 / 255))
+    scores = train_purifier(base, trainer, TrainingSession(data, tmp_path, epsilon=8 / 255))
     clean, attacked = images.accuracy(load_defence(Profile(tmp_path)))
     assert start < 0.3 and min(clean, attacked) > 0.8
     assert (scores.images, scores.held_out, scores.labelled) == (12, True, True)
@@ -167,7 +169,7 @@ def test_a_budget_ends_a_run_at_a_low_rate_and_is_not_spent_twice(tmp_path, monk
             network.bias.sum().backward()
             yield torch.ones(())
 
-    task = loop.Task(network, optimizer, [], run_round, ENDLESS, 7, warm_up_steps=100)
+    task = loop.TrainingTask(network, optimizer, [], run_round, ENDLESS, 7, warm_up_steps=100)
     monkeypatch.setattr(loop, "SAVE_EVERY_S", 0)
     with pytest.raises(KeyboardInterrupt):
         loop.train(task, tmp_path / "checkpoint", {}, seconds=32)

@@ -33,7 +33,7 @@ WORTH_TIMING_S = 30  # A job that should be shorter than this is not held up to 
 
 
 @dataclass(frozen=True)
-class Run:
+class EvaluationRun:
     source: Path
     options: UploadOptions
     spec: EvaluationSpec
@@ -53,7 +53,7 @@ def _parse_attack(text: str) -> dict[str, Any]:
     return {key.strip(): value.strip() or True for key, _, value in pairs} | {"name": name}
 
 
-def evaluate_here(settings: Settings, run: Run) -> Report:
+def evaluate_here(settings: Settings, run: EvaluationRun) -> Report:
     """A run that does not end leaves its shards under a name that covers all they depend on. A repeat finds them."""
     profile, secret = settings.load_profile(), noise_secret(settings)
     asked = resolve(run.spec, profile).model_dump_json(), run.options.model_dump_json()
@@ -108,7 +108,7 @@ def _run_shards(settings: Settings, evaluations: Evaluations, job: Job, secret: 
                 finished(job.progress())
 
 
-def evaluate_there(url: str, settings: Settings, run: Run) -> Report:
+def evaluate_there(url: str, settings: Settings, run: EvaluationRun) -> Report:
     with Client(url, token_for(url, settings)) as client:
         dataset, job = client.upload_dataset(run.source, **run.options.model_dump()), None
         try:

@@ -6,7 +6,7 @@ import { token } from "./token.js";
 
 const REFUSED_TOKEN = ["unauthorized", "admin_required"];
 const WAITING = {
-  not_ready: "The service is starting. Its first start takes a minute or two.",
+  not_ready: "The service is starting. Its first start takes about a minute.",
   overloaded: "The service is busy. Trying again.",
 };
 const POLL_TIMEOUT_S = 20;

@@ -18,7 +18,7 @@ from fastapi.routing import APIRoute
 from pixrinse.app.gateway.access import Access, check_bind
 from pixrinse.app.gateway.bodies.tensors import JSON_LENGTH
 from pixrinse.app.gateway.connections import KEEP_ALIVE_S, connection_limit, guarded_protocol
-from pixrinse.app.gateway.middleware.gate import Gate
+from pixrinse.app.gateway.middleware.gate import RequestGate
 from pixrinse.app.gateway.middleware.proxy import Forwarded, Prefixed
 from pixrinse.app.gateway.problems import DOCUMENTED, install_handlers
 from pixrinse.app.gateway.routes import routers
@@ -62,7 +62,7 @@ def create_app(settings: Settings, profile: Profile, dispatcher: Dispatcher) -> 
     service.metrics.expect([path for path, methods in routes.items() if "POST" in methods], access.names)
     # The last one added runs first. CORS is outermost, so that a browser may read refusals too.
     app.add_middleware(Prefixed)
-    app.add_middleware(Gate, access, service, routes)
+    app.add_middleware(RequestGate, access, service, routes)
     app.add_middleware(Forwarded, settings)
     if settings.cors_origins:
         app.add_middleware(

@@ -18,7 +18,7 @@ MAX_THREADS = 8
 MAX_WAITING_BYTES = 32 * 2**20
 
 
-class Original(NamedTuple):
+class OriginalFile(NamedTuple):
     """Where an image's file lies in the file of originals."""
 
     start: int
@@ -29,7 +29,7 @@ class Original(NamedTuple):
 class Stored(NamedTuple):
     row: int  # Its place in the file of pixels.
     checksum: int  # Of its pixels.
-    original: Original | None
+    original: OriginalFile | None
 
 
 @dataclass
@@ -54,7 +54,7 @@ def decode_images(
             decoded.skipped[name] = str(error)
             continue
         pixels.write(image)
-        original = Original(originals.tell(), originals.write(data), zlib.crc32(data)) if originals else None
+        original = OriginalFile(originals.tell(), originals.write(data), zlib.crc32(data)) if originals else None
         decoded.images[name] = Stored(len(decoded.images), zlib.crc32(image), original)
     return decoded
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel, Field
 
 from pixrinse.models.datasets.classes import Classes
 from pixrinse.models.datasets.contents import survey
-from pixrinse.models.datasets.decoding import Decoded, Original, decode_images
+from pixrinse.models.datasets.decoding import Decoded, OriginalFile, decode_images
 from pixrinse.models.datasets.labelling import Labeller, no_images
 from pixrinse.models.datasets.previews import jpeg_url
 from pixrinse.models.datasets.records import ClassCount, DatasetInfo, Example, LabelOptions, Skipped
@@ -27,7 +27,7 @@ class Item(BaseModel):
     label: int | None
     row: int  # Its place in the file of pixels.
     checksum: int | None = None  # The CRC-32 of its pixels.
-    original: Original | None = None
+    original: OriginalFile | None = None
 
 
 class Dataset(BaseModel):

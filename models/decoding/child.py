@@ -21,7 +21,7 @@ class Child:
     def __init__(self, requests: IO[bytes], answers: IO[bytes]) -> None:
         self._requests = requests
         self._answers = answers
-        self._memory = limits.Memory()
+        self._memory = limits.ProcessMemory()
 
     def serve(self) -> None:
         send(self._answers, Answer())  # It is ready.

@@ -76,7 +76,7 @@ def limit_time(seconds: float) -> None:
         faulthandler.cancel_dump_traceback_later()
 
 
-class Memory:
+class ProcessMemory:
     """This process's memory. Only Linux can limit it."""
 
     def __init__(self) -> None:

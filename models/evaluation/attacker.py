@@ -2,6 +2,7 @@
 
 import copy
 import importlib
+import math
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
@@ -23,7 +24,8 @@ from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.system.memory import release_free_memory
 from pixrinse.models.tensors import best_device, gradient_dtype
 
-PIXELS_PER_CORE = 224**2  # On a CPU, more images at once are no quicker, and each holds its activations.
+# On a CPU, more images at once are hardly quicker, and each holds its activations until the backward pass.
+SLICE_PIXELS, SLICE_CORES = 2 * 224**2, 4  # So many pixels for so many cores.
 MOST_ON_GPU = 4  # Classifiers.
 
 ClassifierKey = tuple[str | None, str, torch.dtype]  # The surrogate, the purifier that adapts it, and its type.
@@ -37,10 +39,12 @@ class Attacker:
         self._quick_purifier = lru_cache(maxsize=4)(self._accelerate)
         self._classifiers: dict[ClassifierKey, Classifier] = {}
 
-    def slices(self, count: int) -> list[slice]:
-        """Which of `count` images to attack together."""
-        per_core = max(1, PIXELS_PER_CORE // self.profile.manifest.input.size**2)
-        size = per_core * torch.get_num_threads() if self.device.type == "cpu" else count
+    def slices(self, count: int, purifier: str) -> list[slice]:
+        """Which of `count` images to attack together, given the size at which the purifier passes them on."""
+        if self.device.type != "cpu":
+            return [slice(count)]
+        pixels = SLICE_PIXELS * math.ceil(torch.get_num_threads() / SLICE_CORES)
+        size = math.ceil(pixels / self.purifier(purifier).size ** 2)
         return [slice(start, start + size) for start in range(0, count, size)]
 
     def victim(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> Victim:

@@ -160,7 +160,7 @@ class Harness:
             attacked = images + torch.stack([self._pattern(attack, victim, key, p % 2, target) for p, target in aims])
         else:
             goal = Goal(torch.tensor(targets or labels, device=images.device), targeted=bool(targets))
-            slices = self.attacker.slices(len(images))
+            slices = self.attacker.slices(len(images), purifier)
             if attack.threat == "query":
                 classify = partial(self._classify, purifier)
                 services = [Endpoint(classify, self.secret, attack, images[rows], goal[rows]) for rows in slices]
@@ -192,7 +192,7 @@ class Harness:
 
 
 def _seeded(key: str) -> random.Random:
-    """Seeds torch too, so that a shard gives the same images whichever worker runs it, and whenever."""
+    """Seeds torch too, so that a shard gives the same images whenever it runs, on any worker of one size."""
     rng = random.Random(key)
     torch.manual_seed(rng.getrandbits(63))
     return rng

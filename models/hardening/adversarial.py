@@ -18,7 +18,7 @@ from pixrinse.models.hardening.margins import Margins, measure
 from pixrinse.models.hardening.watch import CHECKS, Watch
 from pixrinse.models.networks.small import SmallCnn
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.training.loop import ENDLESS, Task, adamw, mixed_precision, train
+from pixrinse.models.training.loop import ENDLESS, TrainingTask, adamw, mixed_precision, train
 from pixrinse.models.training.session import seed_part
 from pixrinse.models.training.supervised import Examples, augment, trains_in_bfloat16
 
@@ -84,11 +84,11 @@ class AdversarialTraining:
         self.watch.finish()
         self.classifier.eval().requires_grad_(False)
 
-    def task(self) -> Task:
+    def task(self) -> TrainingTask:
         network = self.classifier.network.to(memory_format=self.classifier.layout).requires_grad_()
         parameters = list(network.parameters())
         optimizer = adamw(parameters, self.recipe.rate, WEIGHT_DECAY)
-        return Task(self.watch, optimizer, [parameters], self._round, self.rounds, ROUND_STEPS, WARM_UP_STEPS)
+        return TrainingTask(self.watch, optimizer, [parameters], self._round, self.rounds, ROUND_STEPS, WARM_UP_STEPS)
 
     def _round(self, number: int, time_share: float) -> Iterator[Tensor]:
         done = max(time_share, number / self.rounds)

@@ -7,7 +7,7 @@ import torch
 
 from pixrinse.models.datasets.labelled import Labelled
 from pixrinse.models.errors import CallerError
-from pixrinse.models.hardening.job import Job
+from pixrinse.models.hardening.options import HardeningOptions
 from pixrinse.models.tensors import best_device
 from pixrinse.models.training.supervised import Examples
 
@@ -25,11 +25,11 @@ class Data:
     scored: Examples  # For the closing tables.
 
     @classmethod
-    def of(cls, images: Labelled, job: Job, mirror: bool) -> "Data":
+    def of(cls, images: Labelled, options: HardeningOptions, mirror: bool) -> "Data":
         if len(images.labels) < 2 * LEAST_HELD_OUT:
             raise CallerError("no_images", "Hardening needs at least four images, and wants hundreds of each class.")
-        rng = np.random.default_rng(job.seed)
-        wanted = min(round(job.holdout * len(images.labels)), MAX_HELD_OUT)
+        rng = np.random.default_rng(options.seed)
+        wanted = min(round(options.holdout * len(images.labels)), MAX_HELD_OUT)
         held, training = np.split(rng.permutation(len(images.labels)), [max(wanted, LEAST_HELD_OUT)])
         parts = [training, *np.array_split(held, 2)]
         return cls(images, *(Examples.of(images, torch.from_numpy(rows), best_device(), mirror) for rows in parts))

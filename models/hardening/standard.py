@@ -13,8 +13,8 @@ from pixrinse.models.datasets.labelled import Labelled, Outline, outline, read_l
 from pixrinse.models.errors import CallerError
 from pixrinse.models.geometry import Geometry
 from pixrinse.models.hardening.data import Data
-from pixrinse.models.hardening.job import Job
 from pixrinse.models.hardening.last_layer import fit_last_layer
+from pixrinse.models.hardening.options import HardeningOptions
 from pixrinse.models.loading.architectures import create_network
 from pixrinse.models.loading.kinds.base import WEIGHTS
 from pixrinse.models.loading.kinds.timm import preprocessing_of
@@ -26,7 +26,7 @@ from pixrinse.models.tensors import best_device
 from pixrinse.models.training.checkpoints import CHECKPOINTS, refuse_other_run
 from pixrinse.models.training.loop import Schedule
 from pixrinse.models.training.output import write_stock_profile
-from pixrinse.models.training.session import Session
+from pixrinse.models.training.session import TrainingSession
 from pixrinse.models.training.supervised import fit_classifier
 
 MODEL = "resnet18.a1_in1k"
@@ -38,22 +38,24 @@ SCHEDULE = Schedule(epochs=5, batch=32, rate=1e-4)
 SMALL_SCHEDULE = Schedule(epochs=10, batch=32, rate=3e-3)
 
 
-def prepare_standard(base: Profile, session: Session, job: Job, say: Callable[[str], None]) -> tuple[Profile, Data]:
+def prepare_standard(
+    base: Profile, session: TrainingSession, options: HardeningOptions, say: Callable[[str], None]
+) -> tuple[Profile, Data]:
     """The profile of the standard classifier, and the data at its input size."""
     found = outline(session.data, session.labels)
     is_small = found.is_grey and found.side in SMALL_SIDES
-    mirror = not is_small if job.mirror is None else job.mirror  # Those are mostly digits and letters.
+    mirror = not is_small if options.mirror is None else options.mirror  # Those are mostly digits and letters.
     has_other_classes = base.knows_imagenet and found.classes != len(base.labels)
-    if job.model or (has_other_classes and not job.robust):
-        new = NewClassifier(job, found, is_small and not job.model)
-        data = Data.of(read_labelled(session.data, new.geometry, options=session.labels), job, mirror)
+    if options.model or (has_other_classes and not options.robust):
+        new = NewClassifier(options, found, is_small and not options.model)
+        data = Data.of(read_labelled(session.data, new.geometry, options=session.labels), options, mirror)
         say(f"Training a standard {new.name} for the data's {len(data.images.names)} classes.")
         return new.train(base, data, session), data
     images = read_labelled(session.data, base.manifest.input, base.names, session.labels)
-    if not job.robust:
+    if not options.robust:
         _require_every_class(base, images)
     say(f"The standard classifier is the profile's, {base.manifest.classifier}.")
-    return base, Data.of(images, job, mirror)
+    return base, Data.of(images, options, mirror)
 
 
 def _require_every_class(base: Profile, images: Labelled) -> None:
@@ -70,9 +72,9 @@ def _require_every_class(base: Profile, images: Labelled) -> None:
 class NewClassifier:
     """A network that suits the images, and the manifest's fields for it."""
 
-    def __init__(self, job: Job, found: Outline, is_small: bool) -> None:
-        self.job, self.is_small = job, is_small
-        self.name = "small-cnn" if is_small else job.model or MODEL
+    def __init__(self, options: HardeningOptions, found: Outline, is_small: bool) -> None:
+        self.options, self.is_small = options, is_small
+        self.name = "small-cnn" if is_small else options.model or MODEL
         self.geometry = Geometry(size=found.side, resize=found.side)  # Epsilon is measured on these pixels.
         self.inner_size = None
         if not is_small:
@@ -85,14 +87,14 @@ class NewClassifier:
             elif found.side < LEAST_PRETRAINED_SIDE:
                 self.inner_size = LEAST_PRETRAINED_SIDE
 
-    def train(self, base: Profile, data: Data, session: Session) -> Profile:
+    def train(self, base: Profile, data: Data, session: TrainingSession) -> Profile:
         """Its profile stays among the checkpoints, so that an interrupted run leaves nothing undefended to serve."""
         folder = session.out / CHECKPOINTS / "standard"
         labels = [name for name, *_ in data.images.names]
-        torch.manual_seed(self.job.seed)
+        torch.manual_seed(self.options.seed)
         classifier, fields = self._untrained(len(labels))
         notes = {"classifier": self.name, "size": self.inner_size or self.geometry.size, "labels": labels}
-        notes |= {"data": data.images.digest, "holdout": self.job.holdout, "seed": self.job.seed}
+        notes |= {"data": data.images.digest, "holdout": self.options.holdout, "seed": self.options.seed}
         notes |= {"mirror": data.training.mirror, "minutes": session.budget.minutes}
         if (folder / WEIGHTS).exists():
             refuse_other_run(session.out, load_weights(folder / WEIGHTS)[1], notes)

@@ -8,7 +8,7 @@ from pixrinse.models.attacks.victim import Goal, MarginGoal, Victim
 from pixrinse.models.defence import Defence, Mixture
 from pixrinse.models.dial import mix
 from pixrinse.models.hardening.margins import DRAWS, Margins, measure, share
-from pixrinse.models.training.scores import Scores
+from pixrinse.models.training.scores import AccuracyTable
 from pixrinse.models.training.supervised import Examples
 
 STEPS = 30
@@ -19,7 +19,7 @@ AFTER_SHARE = 0.75  # Of the time. A standard classifier soon falls.
 
 
 @dataclass
-class Outcome(Scores):
+class Outcome(AccuracyTable):
     random: bool = False  # Whether the hardened defence adds noise.
     curve: dict[float, tuple[float, float]] = field(default_factory=dict)  # Clean and attacked accuracy, by dial.
 

@@ -27,12 +27,12 @@ ModelWith = Callable[[Preprocessing], Model]
 
 
 @dataclass(frozen=True)
-class Sample:
+class LabelledImages:
     pixels: Tensor
     labels: Tensor
 
     @classmethod
-    def of(cls, data: Labelled, count: int) -> "Sample":
+    def of(cls, data: Labelled, count: int) -> "LabelledImages":
         """Up to `count` of the labelled images, in a random order."""
         labels = torch.from_numpy(data.labels)
         rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))
@@ -67,7 +67,7 @@ def is_better(correct: Tensor, than: Tensor) -> bool:
 
 
 def likely_cause(
-    sample: Sample, predicted: Tensor, names: list[str], current: Preprocessing, model: ModelWith
+    sample: LabelledImages, predicted: Tensor, names: list[str], current: Preprocessing, model: ModelWith
 ) -> Cause | None:
     """The change to the labels or the preprocessing that helps most, if any clearly does."""
     correct = predicted == sample.labels
@@ -118,8 +118,8 @@ def _learnt_order(labels: list[int], predicted: list[int], names: list[str]) -> 
     return Cause(f"the label order, as {', '.join(moved[:5])}", REORDER, correct & consistent)
 
 
-def _other_preprocessing(sample: Sample, current: Preprocessing, model: ModelWith) -> list[Cause]:
-    few = Sample(sample.pixels[:SCREENED], sample.labels[:SCREENED])
+def _other_preprocessing(sample: LabelledImages, current: Preprocessing, model: ModelWith) -> list[Cause]:
+    few = LabelledImages(sample.pixels[:SCREENED], sample.labels[:SCREENED])
     changes: dict[Preprocessing, Overrides] = {}
     for change in _changes(sample, current):
         changes.setdefault(change.applied_to(current), change)
@@ -135,7 +135,7 @@ def _other_preprocessing(sample: Sample, current: Preprocessing, model: ModelWit
     return [_cause(changes[preprocessing], sample.correct(model(preprocessing))) for preprocessing in finalists]
 
 
-def _changes(sample: Sample, current: Preprocessing) -> list[Overrides]:
+def _changes(sample: LabelledImages, current: Preprocessing) -> list[Overrides]:
     """The usual normalisations, and that by the data's own statistics, in each order of channels."""
     grey = current.channels == "grey"
     images = to_images(sample.pixels).double()

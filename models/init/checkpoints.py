@@ -21,7 +21,7 @@ EXPORT = "`torch.onnx.export(model, (torch.rand(1, 3, 224, 224),), 'model.onnx'{
 
 
 @dataclass(frozen=True)
-class Checkpoint:
+class SavedWeights:
     path: Path
     # Each dictionary that holds tensors, by the keys that lead to it: "" for the top, or such as "state_dict.".
     state_dicts: dict[str, dict[str, Tensor]]
@@ -45,12 +45,12 @@ class _InertMapping:
         return OrderedDict()
 
 
-def read_checkpoint(path: Path) -> Checkpoint:
+def read_checkpoint(path: Path) -> SavedWeights:
     """Reads a safetensors file or one from `torch.save`. Anything else gets advice on converting it."""
     with path.open("rb") as file:
         is_safetensors = file.read(10)[8:] == b'{"'  # After the length of its header.
     if is_safetensors:
-        return Checkpoint(path, {"": load_weights(path, foreign=True)[0]})
+        return SavedWeights(path, {"": load_weights(path, foreign=True)[0]})
     contents, foreign = _unpickle_safely(path)
     state_dicts = _state_dicts(contents, "", DEEPEST)
     holds_weights = any(tensor.ndim > 1 for tensors in state_dicts.values() for tensor in tensors.values())
@@ -61,7 +61,7 @@ def read_checkpoint(path: Path) -> Checkpoint:
         )
     if not holds_weights:
         raise _refusal(f"{path} holds no state dict. Save the network with {SAVE_WEIGHTS}.")
-    return Checkpoint(path, state_dicts, _labels(contents))
+    return SavedWeights(path, state_dicts, _labels(contents))
 
 
 def _unpickle_safely(path: Path) -> tuple[Any, list[str]]:

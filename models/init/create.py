@@ -12,7 +12,7 @@ from pixrinse.models.datasets.labelled import read_labelled
 from pixrinse.models.datasets.records import LabelOptions
 from pixrinse.models.defence import load_defence
 from pixrinse.models.errors import CallerError, SetupError
-from pixrinse.models.init.check import Sample, likely_cause, score
+from pixrinse.models.init.check import LabelledImages, likely_cause, score
 from pixrinse.models.init.labels import Names, choose_labels, classes_in
 from pixrinse.models.init.preprocessing import Overrides, describe_colour, describe_geometry
 from pixrinse.models.init.probes import answer_alike, probed, wrapped
@@ -33,7 +33,7 @@ Say = Callable[[str, str], None]  # A topic, and a line about it.
 
 
 @dataclass(frozen=True)
-class Request:
+class InitOptions:
     """The options of `pixrinse init`."""
 
     source: str
@@ -51,33 +51,33 @@ class Request:
 
 @dataclass(frozen=True)
 class Scored:
-    sample: Sample
+    sample: LabelledImages
     correct: Tensor  # Which of its images the undefended classifier gets right.
 
 
-def create_profile(request: Request, out: Path, say: Say = print) -> Profile:
+def create_profile(options: InitOptions, out: Path, say: Say = print) -> Profile:
     """Writes a profile into `out`, which must be new or empty. After a failure, it is as it was."""
     limit_threads()
     with drafting(out) as draft:
-        found = read_source(request.source, request.architecture, request.overrides.size, request.key)
+        found = read_source(options.source, options.architecture, options.overrides.size, options.key)
         inferred = found.preprocessing
-        found.preprocessing = request.overrides.applied_to(inferred)
+        found.preprocessing = options.overrides.applied_to(inferred)
         found.published &= found.preprocessing == inferred
         classifier = probed(found)
-        in_data = partial(classes_in, request.data, request.label_options)
-        names, origin = choose_labels(classifier.classes, request.labels, found.labels, in_data)
+        in_data = partial(classes_in, options.data, options.label_options)
+        names, origin = choose_labels(classifier.classes, options.labels, found.labels, in_data)
         _describe(found, inferred, say)
         say("Classes", f"{len(names)}, {origin}")
 
         scored = None
-        if request.data:
+        if options.data:
             data = read_labelled(
-                request.data, found.preprocessing.geometry, names, request.label_options, request.limit
+                options.data, found.preprocessing.geometry, names, options.label_options, options.limit
             )
-            scored = _check(Sample.of(data, request.limit), found, classifier, names, say)
-        mirror = _may_mirror(names, classifier, scored, say) if request.mirror is None else request.mirror
+            scored = _check(LabelledImages.of(data, options.limit), found, classifier, names, say)
+        mirror = _may_mirror(names, classifier, scored, say) if options.mirror is None else options.mirror
 
-        profile = write_profile(draft, found, classifier, names, mirror, request.name, request.version)
+        profile = write_profile(draft, found, classifier, names, mirror, options.name, options.version)
         if not answer_alike(load_classifier(profile), classifier, profile.manifest.input.size):
             raise SetupError("unknown_model", "The model gives other answers once it is saved and loaded again.")
         say("Purifier", profile.manifest.default_purifier)
@@ -101,7 +101,7 @@ def _describe(found: Found, inferred: Preprocessing, say: Say) -> None:
     say("Colour", f"{describe_colour(final)}. {origin('colour', recoloured)}")
 
 
-def _check(sample: Sample, found: Found, classifier: Classifier, names: Names, say: Say) -> Scored:
+def _check(sample: LabelledImages, found: Found, classifier: Classifier, names: Names, say: Say) -> Scored:
     """Scores the classifier. If other settings are clearly better, it refuses these."""
     predicted = sample.logits(classifier).argmax(1)
     correct = predicted == sample.labels

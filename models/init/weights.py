@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor
 
 from pixrinse.models.errors import SetupError
-from pixrinse.models.init.checkpoints import Checkpoint
+from pixrinse.models.init.checkpoints import SavedWeights
 from pixrinse.models.loading.architectures import put_weights
 from pixrinse.models.loading.kinds.base import Found, Shape
 
@@ -38,7 +38,7 @@ class Copy:
         return "attacker" not in words, words.count("ema")
 
 
-def fit_checkpoint(checkpoint: Checkpoint, blank: Found, size: int | None, key: str | None) -> Found:
+def fit_checkpoint(checkpoint: SavedWeights, blank: Found, size: int | None, key: str | None) -> Found:
     """Builds `blank`'s architecture in the shape of the checkpoint's weights, and loads them. `key` picks a copy."""
     failure = f"{checkpoint.path} does not fit the {blank.kind.name} architecture {blank.name}"
     state_dicts = {holder: _unwrapped(tensors) for holder, tensors in checkpoint.state_dicts.items()}

@@ -28,15 +28,15 @@ from pixrinse.models.training.output import (
     write_profile,
     write_stock_profile,
 )
-from pixrinse.models.training.scores import BATCH, MAX_IMAGES, TIME_SHARE, Attacked, Scores
-from pixrinse.models.training.session import Session
+from pixrinse.models.training.scores import BATCH, MAX_IMAGES, TIME_SHARE, AccuracyTable, Attacked
+from pixrinse.models.training.session import TrainingSession
 from pixrinse.models.training.supervised import Examples, Prepare, fit_classifier, rows_of
 
 MODEL = "resnet50.a1_in1k"
 
 
 @dataclass(frozen=True)
-class Job:
+class ClassifierOptions:
     model: str | None = None
     pretrained: bool = True
     size: int | None = None
@@ -61,8 +61,12 @@ def purified_by(purifier: Purifier) -> Prepare:
 
 
 def train_classifier(
-    base: Profile, session: Session, job: Job, schedule: Schedule, say: Callable[[str], None] = print
-) -> Scores | None:
+    base: Profile,
+    session: TrainingSession,
+    options: ClassifierOptions,
+    schedule: Schedule,
+    say: Callable[[str], None] = print,
+) -> AccuracyTable | None:
     """Calling it again with the same arguments resumes.
 
     With a purifier, a second copy of the classifier is trained on purified images, and the first stays as the
@@ -70,36 +74,40 @@ def train_classifier(
     """
     checkpoint_in(session.out, CHECKPOINTS)
     offered, size = base.manifest.purifiers.keys() - {"none"}, base.manifest.input.size
-    if job.purifier and job.purifier not in offered:
+    if options.purifier and options.purifier not in offered:
         raise CallerError("unknown_purifier", f"The profile's purifiers are {', '.join(sorted(offered))}.")
-    if job.purifier and job.size not in (None, size):
+    if options.purifier and options.size not in (None, size):
         raise CallerError("invalid_request", f"The profile's purifiers take {size} pixels. Leave out --size.")
-    if job.purifier and base.manifest.classifier_weights and not job.model:
-        if job.surrogate or job.enlarge or not job.pretrained:
+    if options.purifier and base.manifest.classifier_weights and not options.model:
+        if options.surrogate or options.enlarge or not options.pretrained:
             raise CallerError("invalid_request", "To train a new classifier in place of the profile's, give --model.")
         data = read_labelled(session.data, base.manifest.input, base.names, session.labels)
-        training, stock = ClassifierTraining(data, session, job, schedule, new_stock=False), base
+        training, stock = ClassifierTraining(data, session, options, schedule, new_stock=False), base
         say(training.summary())
     else:
-        training, stock = _train_stock(base, session, job, schedule, say)
-    if job.purifier:
-        _train_behind(base, stock, job.purifier, training)
+        training, stock = _train_stock(base, session, options, schedule, say)
+    if options.purifier:
+        _train_behind(base, stock, options.purifier, training)
     return training.scores
 
 
 class ClassifierTraining:
-    """One data set and schedule, for each network that a job trains. They share its time equally."""
+    """One data set and schedule, for each network that a run trains. They share its time equally."""
 
-    def __init__(self, data: Labelled, session: Session, job: Job, schedule: Schedule, new_stock: bool) -> None:
-        """With `new_stock`, the job trains the undefended classifier too."""
-        self.data, self.session, self.job, self.schedule = data, session, job, schedule
+    def __init__(
+        self, data: Labelled, session: TrainingSession, options: ClassifierOptions, schedule: Schedule, new_stock: bool
+    ) -> None:
+        """With `new_stock`, the run trains the undefended classifier too."""
+        self.data, self.session, self.options, self.schedule = data, session, options, schedule
         self.device = best_device()
-        self.kept, self.held = map(torch.from_numpy, data.split(job.holdout, job.seed))
-        self.scores: Scores | None = None
-        self._networks_left = new_stock + bool(job.surrogate) + bool(job.purifier)
+        self.kept, self.held = map(torch.from_numpy, data.split(options.holdout, options.seed))
+        self.scores: AccuracyTable | None = None
+        self._networks_left = new_stock + bool(options.surrogate) + bool(options.purifier)
         scored = self.held if len(self.held) else self.kept
         self._scored = scored[torch.randperm(len(scored), generator=torch.Generator().manual_seed(0))][:MAX_IMAGES]
-        self._attacks_left = 2 * new_stock + bool(job.purifier)  # The stock classifier is attacked before and after.
+        self._attacks_left = 2 * new_stock + bool(
+            options.purifier
+        )  # The stock classifier is attacked before and after.
         self._attack_seconds = TIME_SHARE * session.budget.seconds / self._attacks_left
 
     def summary(self) -> str:
@@ -108,13 +116,13 @@ class ClassifierTraining:
     def train(self, stem: str, classifier: Classifier, purifier: Purifier, notes: dict[str, Any]) -> str:
         """Gives the name of the file that holds the weights."""
         file, out, budget = f"{stem}.safetensors", self.session.out, self.session.budget
-        examples = Examples.of(self.data, self.kept, self.device, self.job.mirror)
-        run = asdict(self.job) | {"data": self.data.digest, "minutes": budget.minutes} | notes
+        examples = Examples.of(self.data, self.kept, self.device, self.options.mirror)
+        run = asdict(self.options) | {"data": self.data.digest, "minutes": budget.minutes} | notes
         reserved = self._attacks_left * self._attack_seconds if budget.minutes and self.session.epsilon else 0
         seconds = (budget.left() - reserved) / self._networks_left
         self._networks_left -= 1
         prepare = purified_by(purifier.to(self.device))
-        torch.manual_seed(self.job.seed)
+        torch.manual_seed(self.options.seed)
         fit_classifier(
             classifier.to(self.device), examples, self.schedule, out / CHECKPOINTS / file, prepare, run, seconds
         )
@@ -131,7 +139,9 @@ class ClassifierTraining:
         images = Attacked.attacking(attacked.to(self.device), self._batches(), self.session.epsilon, seconds)
         self._scored = self._scored[: len(images.labels)]
         self._attacks_left -= 1
-        self.scores = self.scores or Scores(len(self._scored), self.session.epsilon, held_out=bool(len(self.held)))
+        self.scores = self.scores or AccuracyTable(
+            len(self._scored), self.session.epsilon, held_out=bool(len(self.held))
+        )
         self.scores.rows |= {title: images.accuracy(model.to(self.device)) for title, model in models.items()}
 
     def _batches(self) -> Iterator[tuple[Tensor, Tensor]]:
@@ -140,25 +150,25 @@ class ClassifierTraining:
 
 
 def _train_stock(
-    base: Profile, session: Session, job: Job, schedule: Schedule, say: Callable[[str], None]
+    base: Profile, session: TrainingSession, options: ClassifierOptions, schedule: Schedule, say: Callable[[str], None]
 ) -> tuple[ClassifierTraining, Profile]:
-    model, out = job.model or MODEL, session.out
-    if job.surrogate == model:
+    model, out = options.model or MODEL, session.out
+    if options.surrogate == model:
         raise CallerError("invalid_request", "A surrogate must differ from the classifier. Choose another.")
     # Building each network first means that a wrong name costs no wait.
-    config = create_network(model, pretrained=job.pretrained).pretrained_cfg
-    if job.surrogate:
-        create_network(job.surrogate, pretrained=job.pretrained)
-    geometry = base.manifest.input if job.purifier else _geometry(config, job.size)
+    config = create_network(model, pretrained=options.pretrained).pretrained_cfg
+    if options.surrogate:
+        create_network(options.surrogate, pretrained=options.pretrained)
+    geometry = base.manifest.input if options.purifier else _geometry(config, options.size)
     data = read_labelled(session.data, geometry, options=session.labels)
-    training = ClassifierTraining(data, session, job, schedule, new_stock=True)
+    training = ClassifierTraining(data, session, options, schedule, new_stock=True)
     say(training.summary())
     labels = [name for name, *_ in data.names]
-    inner = job.enlarge or (geometry.size if config.get("fixed_input_size") else None)
+    inner = options.enlarge or (geometry.size if config.get("fixed_input_size") else None)
 
     def untrained(name: str) -> Classifier:
-        torch.manual_seed(job.seed)
-        classifier = Classifier(create_network(name, len(labels), inner, job.pretrained), inner)
+        torch.manual_seed(options.seed)
+        classifier = Classifier(create_network(name, len(labels), inner, options.pretrained), inner)
         classifier.check_size(geometry.size)
         return classifier
 
@@ -171,8 +181,8 @@ def _train_stock(
     weights = train("classifier", model, classifier)
     training.score(classifier, {"After (undefended)": classifier})
     surrogates = {}
-    if job.surrogate:
-        surrogates[job.surrogate] = train("surrogate-0", job.surrogate, untrained(job.surrogate))
+    if options.surrogate:
+        surrogates[options.surrogate] = train("surrogate-0", options.surrogate, untrained(options.surrogate))
     fields = {"classifier": model, "classifier_weights": weights, "classifier_size": inner, "surrogates": surrogates}
     return training, write_stock_profile(base, out, labels, geometry, fields)
 

@@ -25,7 +25,7 @@ from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.purifiers.sd import DEFAULT_STRENGTH
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
 from pixrinse.models.training.layout import GROUPS, new_pipeline
-from pixrinse.models.training.loop import Task, mixed_precision
+from pixrinse.models.training.loop import TrainingTask, mixed_precision
 from pixrinse.models.training.session import Run, seed_part
 from pixrinse.models.training.trainer import WARM_UP_STEPS
 
@@ -66,9 +66,9 @@ class LatentTrainer:
         group = {"params": list(self.networks.parameters()), "peak": RATE}
         self.optimizer = torch.optim.AdamW([group], betas=(0.9, 0.99), foreach=True)
 
-    def task(self, pixels: Callable[[int], Tensor]) -> Task:
+    def task(self, pixels: Callable[[int], Tensor]) -> TrainingTask:
         """`pixels` gives the crops of the round with that number."""
-        return Task(
+        return TrainingTask(
             self.networks,
             self.optimizer,
             clipped=[list(network.parameters()) for network in self.networks],

@@ -32,7 +32,7 @@ Round = Callable[[int, float], Iterator[Tensor]]
 
 
 @dataclass(frozen=True)
-class Task:
+class TrainingTask:
     """What differs between one kind of training and another."""
 
     networks: nn.Module  # All that a checkpoint holds, apart from the optimizer.
@@ -44,7 +44,7 @@ class Task:
     warm_up_steps: float
 
 
-def train(task: Task, path: Path, notes: dict[str, Any], seconds: float = math.inf) -> None:
+def train(task: TrainingTask, path: Path, notes: dict[str, Any], seconds: float = math.inf) -> None:
     """Runs what is left of a task, from the checkpoint at `path`. One that was saved with other `notes` is refused.
 
     The schedule follows the steps or the time, whichever is further on, so a run that is cut short still ends at a
@@ -85,19 +85,19 @@ def _progress_bar(title: str, done: float) -> Any:
     return tqdm(desc=title, total=1, initial=done, bar_format=layout, mininterval=interval_s, maxinterval=interval_s)
 
 
-def share_done(task: Task, steps: int, time_share: float) -> float:
+def share_done(task: TrainingTask, steps: int, time_share: float) -> float:
     """By the steps or the time, whichever is further on."""
     return min(1, max(steps / (task.rounds * task.round_steps), time_share))
 
 
-def rate_share(task: Task, step: int, time_share: float) -> float:
+def rate_share(task: TrainingTask, step: int, time_share: float) -> float:
     """Of the peak learning rate: a ramp at the start, times a cosine that falls to zero."""
     done = share_done(task, step, time_share)
     ramp = max((step + 1) / task.warm_up_steps, time_share / WARM_UP_TIME)
     return min(1, ramp) * (1 + math.cos(math.pi * done)) / 2
 
 
-def take_step(task: Task, share: float) -> None:
+def take_step(task: TrainingTask, share: float) -> None:
     """Moves the weights along the gradients that they hold, at that share of the peak rate, and clears those."""
     for group in task.optimizer.param_groups:
         group["lr"] = group["peak"] * share
@@ -155,7 +155,9 @@ def fit(
             value.backward()
             yield value.detach()
 
-    task = Task(network, optimizer, [parameters], epoch, schedule.epochs, batches, schedule.epochs * batches / 20)
+    task = TrainingTask(
+        network, optimizer, [parameters], epoch, schedule.epochs, batches, schedule.epochs * batches / 20
+    )
     network.train().zero_grad()
     train(task, path, asdict(schedule) | (notes or {}), seconds)
     network.eval()

@@ -33,7 +33,7 @@ MAX_HELD_OUT = 400
 
 
 @dataclass(frozen=True)
-class File:
+class Photo:
     name: str
     read: Callable[[], bytes]
     label: int | None = None
@@ -93,7 +93,7 @@ class Photos(Dataset[Pixels]):
 
         return pixels
 
-    def _served(self, files: list[File], is_apart: bool) -> HeldOut:
+    def _served(self, files: list[Photo], is_apart: bool) -> HeldOut:
         pixels, labels = [], []
         for file in files:
             try:
@@ -104,7 +104,7 @@ class Photos(Dataset[Pixels]):
         known = [label for label in labels if label is not None]
         return HeldOut(pixels, known if len(known) == len(labels) else None, is_apart)
 
-    def _crop(self, file: File, draw: int) -> Pixels | None:
+    def _crop(self, file: Photo, draw: int) -> Pixels | None:
         rng, size = random.Random(f"{self.seed}/{draw}"), self.geometry.size
         try:
             data = file.read()
@@ -125,13 +125,13 @@ class Photos(Dataset[Pixels]):
         largest = min(size * 5 // 4, *size_bounded(data)) if self.vary else size
         return rng.randint(size, largest) if largest > size else size
 
-    def _skip(self, file: File, error: Exception) -> None:
+    def _skip(self, file: Photo, error: Exception) -> None:
         if file.name not in self._unreadable:
             log.warning("Skipping %r: %s", file.name, error)
         self._unreadable.add(file.name)
 
 
-def _files(source: Path, profile: Profile, options: LabelOptions) -> list[File]:
+def _files(source: Path, profile: Profile, options: LabelOptions) -> list[Photo]:
     try:
         with survey(source, options.split) as contents, naming_damage():
             return _surveyed(contents, profile, options)
@@ -140,10 +140,10 @@ def _files(source: Path, profile: Profile, options: LabelOptions) -> list[File]:
             raise
     # A folder has no limit here. Beyond that of datasets, its labels are not read.
     paths = {name: path for name, path in files_under(source) if IMAGE_NAME.fullmatch(name)}
-    return [File(name, paths[name].read_bytes) for name in splits.select(list(paths), options.split)]
+    return [Photo(name, paths[name].read_bytes) for name in splits.select(list(paths), options.split)]
 
 
-def _surveyed(contents: Contents, profile: Profile, options: LabelOptions) -> list[File]:
+def _surveyed(contents: Contents, profile: Profile, options: LabelOptions) -> list[Photo]:
     if contents.others:
         log.warning("Skipping what is not an image: %s", some([repr(name) for name in contents.others]))
     if not contents.images:
@@ -161,7 +161,7 @@ def _surveyed(contents: Contents, profile: Profile, options: LabelOptions) -> li
     for member in contents.members(names):
         try:
             read = member.path.read_bytes if member.path else partial(bytes, member.read())
-            files.append(File(member.name, read, labels.get(member.name)))
+            files.append(Photo(member.name, read, labels.get(member.name)))
         except CallerError as error:
             log.warning("Skipping %r: %s", member.name, error)
     return files

@@ -17,11 +17,11 @@ from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.tensors import best_device, gradient_dtype
 from pixrinse.models.training.checkpoints import checkpoint_in
-from pixrinse.models.training.loop import Task, train
+from pixrinse.models.training.loop import TrainingTask, train
 from pixrinse.models.training.output import write_profile
 from pixrinse.models.training.photos import HeldOut, Photos
-from pixrinse.models.training.scores import BATCH, MAX_IMAGES, TIME_SHARE, Attacked, Scores
-from pixrinse.models.training.session import Budget, Run, Session
+from pixrinse.models.training.scores import BATCH, MAX_IMAGES, TIME_SHARE, AccuracyTable, Attacked
+from pixrinse.models.training.session import Budget, Run, TrainingSession
 
 MIN_CALIBRATED = 40  # A detection threshold needs this many held-out images.
 
@@ -30,14 +30,14 @@ class PurifierTrainer(Protocol):
     run: Run
     notes: dict[str, Any]  # What defines its recipe.
 
-    def task(self, pixels: Callable[[int], Tensor]) -> Task:
+    def task(self, pixels: Callable[[int], Tensor]) -> TrainingTask:
         """`pixels` gives the crops of the round with that number."""
 
     def save(self, out: Path, notes: dict[str, Any]) -> dict[str, PurifierSpec]:
         """Writes the trained weights, and gives the profile's new entries. The first becomes its default."""
 
 
-def train_purifier(base: Profile, trainer: PurifierTrainer, session: Session) -> Scores | None:
+def train_purifier(base: Profile, trainer: PurifierTrainer, session: TrainingSession) -> AccuracyTable | None:
     """Trains in front of `base`'s classifier. Calling it again resumes."""
     run, out, budget = trainer.run, session.out, session.budget
     path = checkpoint_in(out)
@@ -47,7 +47,7 @@ def train_purifier(base: Profile, trainer: PurifierTrainer, session: Session) ->
         )
     photos = Photos(session.data, base, run.vary, run.seed, session.labels)
     held_out = photos.hold_out()
-    comparison = Comparison(base, held_out, session.epsilon, budget) if session.epsilon else None
+    comparison = BeforeAndAfter(base, held_out, session.epsilon, budget) if session.epsilon else None
     calibration = held_out.pixels if held_out.is_apart and len(held_out.pixels) >= MIN_CALIBRATED else []
     reserved = 0.0
     if comparison and budget.minutes:  # Scoring again, and calibrating, each cost about what the first scoring did.
@@ -66,20 +66,20 @@ def train_purifier(base: Profile, trainer: PurifierTrainer, session: Session) ->
     return comparison.finish(Profile(out)) if comparison else None
 
 
-class Comparison:
+class BeforeAndAfter:
     """Scores the default defence of a profile before training, and of the trained one after, on the same images."""
 
     def __init__(self, base: Profile, held_out: HeldOut, epsilon: float, budget: Budget) -> None:
         self.device = best_device()
         stock = load_classifier(base).accelerate(self.device, gradient_dtype(self.device))
         self.images = Attacked.attacking(stock, self._batches(held_out), epsilon, TIME_SHARE * budget.seconds)
-        self.scores = Scores(len(self.images.labels), epsilon, held_out.is_apart, held_out.labels is not None)
+        self.scores = AccuracyTable(len(self.images.labels), epsilon, held_out.is_apart, held_out.labels is not None)
         self.scores.rows["Undefended"] = self.images.accuracy(stock)
         started = time.monotonic()
         self._score("Before", base)
         self.seconds = time.monotonic() - started
 
-    def finish(self, trained: Profile) -> Scores:
+    def finish(self, trained: Profile) -> AccuracyTable:
         self._score("After", trained)
         return self.scores
 

@@ -58,7 +58,7 @@ class Attacked:
 
 
 @dataclass
-class Scores:
+class AccuracyTable:
     images: int
     epsilon: float
     held_out: bool = True  # With very few images, all are trained on.

@@ -27,7 +27,7 @@ class Budget:
 
 
 @dataclass(frozen=True)
-class Session:
+class TrainingSession:
     data: Path
     out: Path
     labels: LabelOptions = field(default_factory=LabelOptions)

@@ -23,7 +23,7 @@ from pixrinse.models.networks.patchgan import PatchGAN
 from pixrinse.models.profile import Profile, PurifierSpec
 from pixrinse.models.purifiers import KINDS
 from pixrinse.models.tensors import best_device, gradient_dtype, to_images
-from pixrinse.models.training.loop import Task
+from pixrinse.models.training.loop import TrainingTask
 from pixrinse.models.training.pairs import Target, at_random_epsilons
 from pixrinse.models.training.recipes import Recipe
 from pixrinse.models.training.session import Run, seed_part
@@ -86,14 +86,14 @@ class Trainer:
             raise CallerError("nothing_to_train", "With no generator and no adaptation, there is nothing to train.")
         self.optimizer = torch.optim.AdamW([own, *adaptation], betas=(0.9, 0.99))
 
-    def task(self, pixels: Callable[[int], Tensor]) -> Task:
+    def task(self, pixels: Callable[[int], Tensor]) -> TrainingTask:
         """`pixels` gives the crops of the round with that number."""
 
         def run_round(number: int, time_share: float) -> Iterator[Tensor]:
             return self.round(number, pixels(number), time_share)
 
         run = self.run
-        return Task(
+        return TrainingTask(
             self.networks, self.optimizer, [self.trained], run_round, run.rounds, run.round_steps, WARM_UP_STEPS
         )
 

@@ -54,7 +54,7 @@ def evaluate(
     If a local run is interrupted or fails, repeat the command to resume it.
     """
     from pixrinse.app.cli import reports
-    from pixrinse.app.cli.evaluate import Run, build_spec, evaluate_here, evaluate_there
+    from pixrinse.app.cli.evaluate import EvaluationRun, build_spec, evaluate_here, evaluate_there
     from pixrinse.app.schemas import checked
     from pixrinse.models.datasets.records import UploadOptions
     from pixrinse.models.evaluation.comparison import compare
@@ -72,7 +72,7 @@ def evaluate(
         raise typer.BadParameter("--fail-under judges attacks. Name one with --attack.")
     labels = {"split": split, "label_column": label_column, "first_index": first_index, "labels_from": labels_from}
     reading = checked(UploadOptions, name=name, **labels).named_after(source.resolve().name)
-    run, settings = Run(source, reading, spec, out, images), read_settings()
+    run, settings = EvaluationRun(source, reading, spec, out, images), read_settings()
     out.mkdir(parents=True, exist_ok=True)
     with reports.recording_failure(out):
         old = reports.load_report(baseline) if baseline else None  # First, as the new report may take its place.

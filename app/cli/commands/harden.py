@@ -51,11 +51,11 @@ def harden(
     session = start(data, out, minutes, split, label_column, first_index, labels_from)
     from pixrinse.app.cli.reports import show_table
     from pixrinse.models.hardening.harden import harden
-    from pixrinse.models.hardening.job import Job
+    from pixrinse.models.hardening.options import HardeningOptions
     from pixrinse.workers.runtime.settings import read_settings
 
     base = read_settings().load_profile()
-    job = Job(
+    options = HardeningOptions(
         epsilon=largest,
         model=model,
         robust=robust,
@@ -69,7 +69,7 @@ def harden(
         mirror=mirror if may_mirror(base, mirror) else False,
         seed=seed,
     )
-    outcome = harden(base, session, job, typer.echo)
+    outcome = harden(base, session, options, typer.echo)
     show_table(outcome.curve_table())
     typer.echo("Above 0, the attacker is taken to control the standard classifier. To turn it, repeat with --dial.\n")
     say_done(out, outcome)

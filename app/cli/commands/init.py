@@ -49,7 +49,7 @@ def init(
     from pixrinse.app.cli.terminal import printable
     from pixrinse.app.schemas import checked
     from pixrinse.models.datasets.records import LabelOptions
-    from pixrinse.models.init.create import Request, create_profile
+    from pixrinse.models.init.create import InitOptions, create_profile
     from pixrinse.models.init.preprocessing import Overrides
 
     overrides = Overrides(
@@ -66,8 +66,10 @@ def init(
     label_options = checked(
         LabelOptions, split=split, label_column=label_column, first_index=first_index, labels_from=labels_from
     )
-    request = Request(source, architecture, key, labels, overrides, mirror, name, version, data, label_options, limit)
-    profile = create_profile(request, out, lambda topic, line: typer.echo(f"{topic:<10} {printable(line)}"))
+    options = InitOptions(
+        source, architecture, key, labels, overrides, mirror, name, version, data, label_options, limit
+    )
+    profile = create_profile(options, out, lambda topic, line: typer.echo(f"{topic:<10} {printable(line)}"))
     if not data:
         typer.echo("Wrong preprocessing gives wrong answers and no error. --data checks it on labelled images.")
     typer.echo(f"Done. To serve it, set PIXRINSE_PROFILE to {profile.folder}")

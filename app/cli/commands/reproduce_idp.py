@@ -13,7 +13,7 @@ from pixrinse.app.cli.commands.reproduce import Data, Quick, reproduce
 cli = typer.Typer()
 
 
-class Defence(StrEnum):
+class DefenceName(StrEnum):
     ours = "ours"
     ours_alone = "ours-alone"
     ours_reduced = "ours-reduced"
@@ -31,7 +31,7 @@ def idp(
     quick: Quick = False,
     dataset: Literal["both", "mnist", "cifar10"] = "both",
     defence: Annotated[
-        list[Defence] | None, Option(help="Repeat it for more. By default, all but ddpm, which is for CIFAR-10.")
+        list[DefenceName] | None, Option(help="Repeat it for more. By default, all but ddpm, which is for CIFAR-10.")
     ] = None,
     test_images: Annotated[int | None, Option(min=10, help="By default, 500, or 100 with --quick.")] = None,
     effort: Annotated[float, Option(min=0.01, max=100, help="Multiplies the length of all training.")] = 1,
@@ -42,7 +42,7 @@ def idp(
     from pixrinse.models.reproduce.idp.experiment import reproduce_idp
     from pixrinse.models.reproduce.idp.plan import PLANS
 
-    if Defence.ddpm in (defence or []) and dataset != "cifar10":
+    if DefenceName.ddpm in (defence or []) and dataset != "cifar10":
         raise typer.BadParameter("ddpm needs --dataset cifar10.", param_hint="--defence")
     for name in PLANS if dataset == "both" else [dataset]:
         plan = PLANS[name].quick() if quick else PLANS[name]

@@ -15,8 +15,8 @@ from pixrinse.app.cli.dataset_options import FirstIndex, LabelColumn, LabelsFrom
 
 if TYPE_CHECKING:
     from pixrinse.models.profile import Profile
-    from pixrinse.models.training.scores import Scores
-    from pixrinse.models.training.session import Session
+    from pixrinse.models.training.scores import AccuracyTable
+    from pixrinse.models.training.session import TrainingSession
 
 ROUNDS, ROUND_SIZE = 16, 512
 CROPS_A_MINUTE = 8  # A round of this many for each minute of a budget leaves a CPU time for ten rounds or so.
@@ -162,17 +162,17 @@ def start(
     label_column: str | None,
     first_index: int | None,
     labels_from: str | None,
-) -> "Session":
+) -> "TrainingSession":
     """Starts the clock of --minutes, before the slow imports."""
     started = time.monotonic()
     from pixrinse.app.schemas import checked
     from pixrinse.models.datasets.records import LabelOptions
-    from pixrinse.models.training.session import Budget, Session
+    from pixrinse.models.training.session import Budget, TrainingSession
 
     labels = checked(
         LabelOptions, split=split, label_column=label_column, first_index=first_index, labels_from=labels_from
     )
-    return Session(data, out, labels, Budget(minutes, started))
+    return TrainingSession(data, out, labels, Budget(minutes, started))
 
 
 def may_mirror(base: "Profile", asked: bool | None) -> bool:
@@ -181,7 +181,7 @@ def may_mirror(base: "Profile", asked: bool | None) -> bool:
     return all(each.get("mirror", True) for each in settings) if asked is None else asked
 
 
-def say_done(out: Path, scores: "Scores | None") -> None:
+def say_done(out: Path, scores: "AccuracyTable | None") -> None:
     from pixrinse.app.cli.reports import show_table
 
     if scores:

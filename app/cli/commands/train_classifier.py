@@ -46,13 +46,15 @@ def classifier(
 ) -> None:
     """Train a classifier on your own classes, and write a profile that serves it. Repeat the command to resume."""
     session = start(data, out, minutes, split, label_column, first_index, labels_from)
-    from pixrinse.models.training.classifier import Job, train_classifier
+    from pixrinse.models.training.classifier import ClassifierOptions, train_classifier
     from pixrinse.models.training.loop import ENDLESS, Schedule
     from pixrinse.workers.runtime.settings import read_settings
 
     base = read_settings().load_profile()
-    job = Job(model, pretrained, size, enlarge, purifier, surrogate, holdout, may_mirror(base, mirror), seed)
+    options = ClassifierOptions(
+        model, pretrained, size, enlarge, purifier, surrogate, holdout, may_mirror(base, mirror), seed
+    )
     schedule = Schedule(epochs or (ENDLESS if minutes else EPOCHS), batch, learning_rate)
-    say_done(out, train_classifier(base, session, job, schedule, typer.echo))
+    say_done(out, train_classifier(base, session, options, schedule, typer.echo))
     if not purifier:
         typer.echo("It is undefended so far. With that setting, `pixrinse train pix2pix` adds a purifier.")

@@ -24,7 +24,7 @@ log = logging.getLogger(__name__)
 UNLOGGED = PROBES | {"/metrics"}
 
 
-class Gate:
+class RequestGate:
     def __init__(self, app: ASGIApp, access: Access, service: Service, routes: Collection[str]) -> None:
         """`routes` are the patterns of the paths, such as /admin/datasets/{dataset_id}."""
         self._app = app

@@ -31,7 +31,7 @@ DTYPES = {"fp16": torch.float16, "bf16": torch.bfloat16, "fp32": torch.float32}
 
 
 @dataclass
-class LoadedDefence:
+class LoadedLook:
     """One look of a defence, on the GPU."""
 
     purifier: Purifier
@@ -92,7 +92,7 @@ class CudaEngine(Engine):
             loaded = self.defences[purifier]
             return loaded.split(partial(self._run, loaded, loaded.purify), samples)
 
-    def _run(self, loaded: LoadedDefence, function: Callable[..., Tensor], samples: Sequence[Sample]) -> Floats:
+    def _run(self, loaded: LoadedLook, function: Callable[..., Tensor], samples: Sequence[Sample]) -> Floats:
         count = len(samples)
         padded = [*samples, *[samples[0]] * (bucket(count) - count)] if loaded.capturable else samples
         pixels = torch.empty(len(padded), *samples[0].pixels.shape, dtype=torch.uint8, pin_memory=True)
@@ -110,7 +110,7 @@ class CudaEngine(Engine):
         finished.synchronize()
         return self._finite(output.numpy())
 
-    def _load(self, name: str) -> LoadedDefence:
+    def _load(self, name: str) -> LoadedLook:
         purifier = load_look(self._profile, name)
         spec = self._profile.manifest.purifiers[purifier_of(name)]
         tuned = purifier.tunable and not spec.on_demand
@@ -120,7 +120,7 @@ class CudaEngine(Engine):
         classifier = (self._narrow if tuned else self._exact)[self._profile.adapter(purifier_of(name))]
         capturable = (tuned or name == "none") and not classifier.plain
         traits = traits_of(purifier)
-        loaded = LoadedDefence(purifier.to(self._device), classifier, traits, capturable)
+        loaded = LoadedLook(purifier.to(self._device), classifier, traits, capturable)
         torch.cuda.current_stream().synchronize()  # Other streams read these weights.
         return loaded
 

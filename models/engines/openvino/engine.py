@@ -50,7 +50,7 @@ class Graph:
 
 
 @dataclass(frozen=True)
-class Stages:
+class LoadedLook:
     traits: Traits
     purifier: Callable[[Pixels, Floats, Floats], Floats]
     classifier: Graph
@@ -106,7 +106,7 @@ class OpenVinoEngine(Engine):
         looks = [look for look in self._index if purifier_of(look) == name]
         return all(np.array_equal(self.look(look, samples), self._wide.look(look, samples)) for look in looks)
 
-    def _lazily(self, streams: int, width: int) -> Lazy[Stages]:
+    def _lazily(self, streams: int, width: int) -> Lazy[LoadedLook]:
         graphs = Lazy(partial(self._compile, streams=streams, width=width))
         return Lazy(partial(self._load, graphs=graphs))
 
@@ -122,7 +122,7 @@ class OpenVinoEngine(Engine):
         tuned = any(entry["tuned"] and entry["classifier"] == file for entry in self._index.values())
         return Graph(self._models[file], self._bf16 and tuned, streams, width)
 
-    def _load(self, name: str, graphs: Lazy[Graph]) -> Stages:
+    def _load(self, name: str, graphs: Lazy[Graph]) -> LoadedLook:
         entry = self._index[name]
         classifier = graphs[entry["classifier"]]
         if entry["int8_refused"]:
@@ -130,9 +130,9 @@ class OpenVinoEngine(Engine):
                 "The classifier behind %s runs in float32, as int8 would be no quicker here, or too inexact.", name
             )
         if "purifier" not in entry:
-            return Stages(*self._in_torch(name), classifier)
+            return LoadedLook(*self._in_torch(name), classifier)
         graph = graphs[entry["purifier"]]
-        return Stages(
+        return LoadedLook(
             Traits(tuple(entry["noise_shape"]), entry["mirror"], margin=entry["margin"]),
             lambda pixels, noise, strength: graph(pixels, noise, strength * entry["scale"]),
             classifier,

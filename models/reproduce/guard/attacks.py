@@ -11,7 +11,7 @@ from torch import Tensor
 from pixrinse.models.attacks.carlini_wagner import carlini_wagner
 from pixrinse.models.attacks.pgd import pgd
 from pixrinse.models.attacks.victim import Goal, Model, Victim
-from pixrinse.models.reproduce.fitting import attacked_in_batches
+from pixrinse.models.reproduce.batches import attacked_in_batches
 from pixrinse.models.training.loop import mixed_precision
 
 EPSILON = 0.3

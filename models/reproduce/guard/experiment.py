@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from pixrinse.models.attacks.victim import Model
 from pixrinse.models.errors import CallerError
 from pixrinse.models.purifiers.base import Purifier
+from pixrinse.models.reproduce.batches import in_batches
 from pixrinse.models.reproduce.data import Split, load_split, other_classes
-from pixrinse.models.reproduce.fitting import in_batches
 from pixrinse.models.reproduce.guard.attacks import TRIALS, Trial, attack
 from pixrinse.models.reproduce.guard.digits import surrogate_cnn, train_cnn, victim_cnn
 from pixrinse.models.reproduce.guard.guardian import Guardian, fortify, implant

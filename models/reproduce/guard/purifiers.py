@@ -12,8 +12,8 @@ from torch.nn import functional as F
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
+from pixrinse.models.reproduce.batches import purify
 from pixrinse.models.reproduce.data import Split
-from pixrinse.models.reproduce.fitting import purify
 from pixrinse.models.reproduce.guard.attacks import FGSM, SHORT_PGD, attack
 from pixrinse.models.reproduce.guard.digits import SIDE
 from pixrinse.models.training.loop import Schedule, fit

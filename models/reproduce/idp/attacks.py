@@ -14,8 +14,8 @@ from pixrinse.models.attacks.upset import upset
 from pixrinse.models.attacks.victim import Goal, Model, Victim
 from pixrinse.models.evaluation.budget import within_budget
 from pixrinse.models.networks.classifier import Classifier
+from pixrinse.models.reproduce.batches import attacked_in_batches
 from pixrinse.models.reproduce.data import CLASSES, Split, other_classes
-from pixrinse.models.reproduce.fitting import attacked_in_batches
 from pixrinse.models.tensors import gradient_dtype
 
 PAPER = ("FGSM", "I-FGSM", "DeepFool", "UPSET")

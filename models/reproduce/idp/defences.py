@@ -14,8 +14,8 @@ from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.diffusion import Diffusion
 from pixrinse.models.purifiers.me_net import MeNet
 from pixrinse.models.purifiers.nl_means import NonLocalMeans
+from pixrinse.models.reproduce.batches import in_colour
 from pixrinse.models.reproduce.data import Split
-from pixrinse.models.reproduce.fitting import in_colour
 from pixrinse.models.reproduce.idp.attacks import for_gradients, run_paper_attack, run_pgd, upset_patterns
 from pixrinse.models.reproduce.idp.training import Training
 from pixrinse.models.system.hardware import cores

@@ -9,8 +9,8 @@ from torch import Tensor
 
 from pixrinse.models.attacks.victim import Victim
 from pixrinse.models.defence import Defence
+from pixrinse.models.reproduce.batches import in_batches, in_colour
 from pixrinse.models.reproduce.data import Split, load_split
-from pixrinse.models.reproduce.fitting import in_batches, in_colour
 from pixrinse.models.reproduce.idp.attacks import PAPER, for_gradients, run_pgd
 from pixrinse.models.reproduce.idp.defences import Contender, Defences
 from pixrinse.models.reproduce.idp.plan import Plan

@@ -16,8 +16,8 @@ from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Manifest, Profile, PurifierSpec
 from pixrinse.models.purifiers.base import Purifier
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
+from pixrinse.models.reproduce.batches import in_colour
 from pixrinse.models.reproduce.data import CLASSES, Split
-from pixrinse.models.reproduce.fitting import in_colour
 from pixrinse.models.reproduce.idp.plan import Plan
 from pixrinse.models.reproduce.stages import Stages
 from pixrinse.models.training.classifier import purified_by

@@ -5,7 +5,7 @@ from pathlib import Path
 
 
 @dataclass(frozen=True)
-class Job:
+class HardeningOptions:
     """What is None is chosen to suit the data and the device."""
 
     epsilon: float
