@@ -1,6 +1,9 @@
 """Datasets in the store: what is told of them, damage, expiry and interrupted imports."""
 
 import io
+import os
+import sys
+import tempfile
 import time
 
 import pytest
@@ -100,6 +103,20 @@ def test_a_killed_import_is_swept_once_its_lease_has_run_out(evaluations, tmp_pa
     assert list(tmp_path.glob("datasets/*/pixels.bin"))
     sweep_later(tmp_path, monkeypatch, 60)
     assert not files_in(tmp_path)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="Only Linux can name an unnamed file.")
+@pytest.mark.parametrize("in_place", [True, False])
+def test_a_draft_has_no_name_until_it_is_kept_and_is_then_like_any_file(tmp_path, in_place):
+    store = Store(str(tmp_path))
+    with store.draft() if in_place else tempfile.TemporaryFile() as draft:
+        draft.write(b"pixels")
+        assert not files_in(tmp_path)
+        store.keep("folder/kept", draft)
+        is_same_file = (tmp_path / "folder/kept").stat().st_ino == os.fstat(draft.fileno()).st_ino
+    store.write("folder/written", b"pixels")
+    assert (store.read("folder/kept"), is_same_file) == (b"pixels", in_place)
+    assert len({path.stat().st_mode for path in files_in(tmp_path)}) == 1
 
 
 def test_a_name_fails_before_the_work_and_only_if_it_is_too_long(tmp_path):

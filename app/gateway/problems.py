@@ -107,5 +107,5 @@ def _named(error: Exception) -> PixrinseError:
         case ClientDisconnect():
             return CallerError("bad_request", "The upload was broken off.")
         case OSError() if is_full(error):
-            return StoreFull("The gateway's temporary folder is full.")
+            return StoreFull("The gateway's temporary folder is full, or the store's disk is.")
     return ServiceError("internal_error", "The gateway failed. Its log says why.")

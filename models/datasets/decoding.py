@@ -49,7 +49,7 @@ def decode_images(
     decoded = Decoded()
     for name, data, outcome in _decoding(contents, names, geometry, decoded.skipped):
         try:
-            image = outcome.result().tobytes()
+            image = outcome.result().data
         except CallerError as error:
             decoded.skipped[name] = str(error)
             continue

@@ -1,6 +1,5 @@
 """Datasets in the store."""
 
-import tempfile
 import time
 import zlib
 from collections.abc import Iterable
@@ -33,7 +32,7 @@ class Datasets:
     def add(self, source: Source, profile: Profile, options: UploadOptions | None = None) -> tuple[str, Dataset]:
         """Nothing reaches the store until all of the source has been accepted."""
         options = options or UploadOptions()
-        with tempfile.TemporaryFile() as pixels, tempfile.TemporaryFile() as originals:
+        with self.store.draft() as pixels, self.store.draft() as originals:
             dataset = import_dataset(source, profile, pixels, options, originals)
             dataset.name = options.name
             dataset_id = new_id()
@@ -51,8 +50,7 @@ class Datasets:
         with self.store.all_or_none(f"datasets/{dataset_id}", lease):
             self.store.write(lease, b"")
             for name, file in files.items():
-                file.seek(0)
-                self.store.write(f"datasets/{dataset_id}/{name}", file)
+                self.store.keep(f"datasets/{dataset_id}/{name}", file)
             self.store.write(f"datasets/{dataset_id}/dataset.json", dataset.model_dump_json().encode())
             self.store.remove(lease)
 

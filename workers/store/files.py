@@ -5,6 +5,7 @@ import io
 import logging
 import os
 import shutil
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path, PurePosixPath
@@ -15,6 +16,7 @@ from fsspec.implementations.local import LocalFileSystem
 
 from pixrinse.models.errors import CallerError, ServiceError, SetupError
 from pixrinse.models.system.files import replacing
+from pixrinse.workers.store.unnamed import give_name, open_unnamed
 
 log = logging.getLogger(__name__)
 
@@ -79,6 +81,18 @@ class Store:
                 self._fs.pipe_file(path, content)
             else:
                 self._upload(path, content)
+
+    def draft(self) -> IO[bytes]:
+        """An empty file for something large, which `keep` then stores. One that is closed first leaves nothing."""
+        return open_unnamed(Path(self._root)) if self.is_local else tempfile.TemporaryFile()
+
+    def keep(self, name: str, draft: IO[bytes]) -> None:
+        """Stores a draft under a new name, without copying it where that is possible."""
+        with _named_failures():
+            if self.is_local and give_name(draft, Path(self._root, name)):
+                return
+        draft.seek(0)
+        self.write(name, draft)
 
     def exists(self, name: str) -> bool:
         with suppress(FileNotFoundError), _named_failures(FileNotFoundError):
