@@ -18,6 +18,12 @@ from pixrinse.models.profile import Profile
 HERE = Path(__file__).parent
 PIXRINSE = str(Path(sys.executable).with_name("pixrinse"))
 WIDTH, HEIGHT = 500, 375
+DATA = Path(os.environ.get("PIXRINSE_TEST_DATA", "/nonexistent"))
+
+
+def usual_photos() -> Path:
+    """The public training photos, if they are here, and otherwise the four samples."""
+    return DATA / "photos-train" if DATA.exists() else HERE.parent / "models/samples"
 
 
 @dataclass

@@ -2,21 +2,23 @@
 
 Without a GPU it times the CPU's engine, which checks this script.
 
-python benchmarks/gpu.py [--profile FOLDER] [--purifier NAME] [--seconds 1] [--kernels]
+python benchmarks/gpu.py [--profile FOLDER] [--purifier NAME] [--photos FOLDER] [--seconds 1] [--kernels]
 """
 
 import argparse
 import time
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import torch
+from bench import usual_photos
 
 from pixrinse.models.defence import load_defence
 from pixrinse.models.engines import load_engine
 from pixrinse.models.engines.base import Sample
-from pixrinse.models.engines.openvino.calibration import calibration_pixels
+from pixrinse.models.images import decode
 from pixrinse.models.profile import Profile
 from pixrinse.models.tensors import best_device, to_images
 from pixrinse.workers.runtime.settings import read_settings
@@ -55,9 +57,12 @@ def rate(classify, batch, seconds, threads=1):
         return sum(pool.map(loop, range(threads)))
 
 
-def varied_samples(profile, count):
-    pixels = calibration_pixels(profile.manifest.input.size)
-    return [Sample(pixels[index % len(pixels)], 2**200 + index) for index in range(count)]
+def photo_samples(folder, profile, count):
+    """Real photos, since how many of them take the second look decides the speed."""
+    paths = sorted(folder.glob("*.jpg"))
+    spread = [paths[index * len(paths) // count] for index in range(count)]
+    pixels = [decode(path.read_bytes(), profile.manifest.input) for path in spread]
+    return [Sample(image, 2**200 + index) for index, image in enumerate(pixels)]
 
 
 def print_kernels(classify, batch, top=22):
@@ -74,6 +79,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--profile", default="default")
     parser.add_argument("--purifier")
+    parser.add_argument("--photos", type=Path, default=usual_photos(), help="a folder of JPEGs")
     parser.add_argument("--seconds", type=float, default=1)
     parser.add_argument("--kernels", action="store_true", help="also list where the GPU's time goes")
     options = parser.parse_args()
@@ -81,7 +87,7 @@ def main():
     name = options.purifier or profile.manifest.default_purifier
     engine = load_engine(profile, read_settings().home / "engines")
     ours, peer = partial(engine.classify, name), eager_fp16(profile, name)
-    samples = varied_samples(profile, max(64, engine.batch_size))
+    samples = photo_samples(options.photos, profile, max(64, engine.batch_size))
     hardware = torch.cuda.get_device_name() if DEVICE.type == "cuda" else "No GPU"
 
     print(f"{hardware}, {engine.name}, torch {torch.__version__}, `{name}`, in images a second\n")

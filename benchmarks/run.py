@@ -13,7 +13,7 @@ import time
 import traceback
 from pathlib import Path
 
-from bench import HERE, PIXRINSE, Bench, heading, summary
+from bench import DATA, PIXRINSE, Bench, heading, summary, usual_photos
 from servers import serving
 
 from pixrinse.models.engines import choose_engine
@@ -29,13 +29,10 @@ ROWS |= dict.fromkeys(["evaluation", "certify", "training", "hardening", "sd"], 
 
 
 def main() -> None:
-    data = Path(os.environ.get("PIXRINSE_TEST_DATA", "/nonexistent"))
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS)}; by default, all")
-    parser.add_argument(
-        "--photos", type=Path, default=data / "photos-train" if data.exists() else None, help="a folder"
-    )
-    parser.add_argument("--heic", type=Path, default=data / "formats/heif/arrow.heic" if data.exists() else None)
+    parser.add_argument("--photos", type=Path, default=usual_photos(), help="a folder")
+    parser.add_argument("--heic", type=Path, default=DATA / "formats/heif/arrow.heic" if DATA.exists() else None)
     parser.add_argument("--scale", type=float, default=1, help="multiplies every duration and count")
     parser.add_argument("--runs", type=int, default=3, help="of each row, for its median and its spread")
     options = parser.parse_args()
@@ -46,8 +43,7 @@ def main() -> None:
 
     settings, rows, failed = read_settings(), [], []
     with tempfile.TemporaryDirectory() as scratch:
-        photos = options.photos or HERE.parent / "models/samples"
-        bench = Bench(photos, options.heic, options.scale, Path(scratch), settings.load_profile())
+        bench = Bench(options.photos, options.heic, options.scale, Path(scratch), settings.load_profile())
         engine = " ".join(choose_engine(settings.engine, settings.precision, bench.profile))
         print(f"{_processor()}, {cores()} cores, {engine}, {len(bench.jpegs)} different photos", flush=True)
         with serving([PIXRINSE, "serve"]):  # A first start exports the engine.

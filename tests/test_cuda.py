@@ -45,7 +45,8 @@ def profile(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def samples():
-    return [Sample(pixels, 3**150 * index) for index, pixels in enumerate([*calibration_pixels(224)] * 2)]
+    crops = calibration_pixels(224)
+    return [Sample(crops[index % len(crops)], 3**150 * index) for index in range(64)]
 
 
 @pytest.fixture(scope="module")
