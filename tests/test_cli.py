@@ -15,7 +15,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pixrinse.app.cli.bulk.files import File, destinations, find_images
-from pixrinse.app.cli.evaluate import EvaluateOptions, build_spec, evaluate_here
+from pixrinse.app.cli.evaluate import EvaluationRun, build_spec, evaluate_here
 from pixrinse.app.cli.main import cli
 from pixrinse.models.datasets.records import UploadOptions
 from pixrinse.workers.jobs.runner import Runner
@@ -130,7 +130,7 @@ def test_a_local_evaluation_resumes(embedded, tmp_path, monkeypatch):
     spec = build_spec(["fgsm"], purifiers=["none"], limit=1)
     arguments = (
         Settings(home=embedded.settings["home"]),
-        EvaluateOptions(ROOT / "models/samples", UploadOptions(), spec, tmp_path),
+        EvaluationRun(ROOT / "models/samples", UploadOptions(), spec, tmp_path),
     )
     with pytest.raises(KeyboardInterrupt):
         evaluate_here(*arguments)
