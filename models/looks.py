@@ -9,6 +9,9 @@ Logits = TypeVar("Logits", bound=Any)  # Of shape (N, classes).
 
 FIRST_LOOK = " (first look)"
 FIRST_LOOK_WEIGHT = 0.3
+SMALL = 64  # Images under this size have no resolution to spare, so no look reduces or crops them.
+# A classifier of one size would undo a plain enlargement, and the attack would fit again. So its look is cropped.
+ONE_SIZE_ZOOM = 1.14
 
 
 def is_unsure(library: Any, logits: Logits, margin: float) -> Logits:

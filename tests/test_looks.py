@@ -11,9 +11,12 @@ from pixrinse.models.defence import Defence
 from pixrinse.models.engines.base import Engine, Sample
 from pixrinse.models.engines.eager import traits_of
 from pixrinse.models.engines.noise import draw_noise
+from pixrinse.models.init.purifiers import for_one_size, purifiers_for
 from pixrinse.models.looks import first_look_of, is_unsure
+from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers.pix2pix import Pix2Pix
 from pixrinse.models.tensors import to_images
+from pixrinse.models.training.recipes import pix2pix_recipe
 
 SETTINGS = {"size": 24, "luma_noise": 0.05, "chroma_noise": 0.05, "mirror": True, "width": 0}
 LEVELS = [20, 126, 235, 130]  # The second and the fourth are close calls.
@@ -90,3 +93,24 @@ def test_gradients_reach_every_image_whichever_look_answers(defence, inputs):
 def test_a_first_look_may_not_be_the_larger():
     with pytest.raises(ValueError, match="at most size"):
         Pix2Pix(16, **SETTINGS, first_look={"size": 32, "margin": 3})
+
+
+@pytest.mark.parametrize("mirror", [False, True])
+def test_a_zoomed_look_shows_its_target_and_moves_the_middle_off_its_patch(mirror):
+    look = Pix2Pix(224, size=224, zoom=1.14, luma_noise=0, chroma_noise=0, mirror=mirror, width=0, wiener=False)
+    image = torch.full((1, 3, 224, 224), 0.25)
+    image[..., 110:114, 110:114] = 0.75
+    shown = look(image, look.fresh_noise(image))
+    torch.testing.assert_close(shown, look.target(image), atol=1e-4, rtol=0)
+    bright = (shown[0, 0] > 0.5).nonzero().float().mean(0)
+    assert (bright - 111.5).abs().tolist() == pytest.approx([8, 8], abs=1)
+
+
+@pytest.mark.parametrize(("size", "is_cropped"), [(32, False), (224, True), (299, True)])
+def test_init_and_training_give_a_classifier_of_one_size_the_same_look(size, is_cropped):
+    made = for_one_size(purifiers_for(Profile(), size, True, False)["pix2pix"], size).settings
+    trained = pix2pix_recipe("default", True, one_size=size).settings(size)["pix2pix"]
+    for settings in (made, trained):
+        assert "first_look" not in settings
+        assert ("zoom" in settings) == is_cropped
+    assert made["size"] == trained["size"]

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from pixrinse.models.errors import SetupError
-from pixrinse.models.init.purifiers import SMALL
 from pixrinse.models.loading.kinds.base import Found, Preprocessing
+from pixrinse.models.looks import SMALL
 from pixrinse.models.networks.classifier import Classifier
 
 MOVES = ("View", "Reshape", "Squeeze", "Unsqueeze", "Select", "Slice", "Cat", "Alias", "Clone", "ToCopy")

@@ -3,9 +3,9 @@
 import math
 from typing import Any
 
+from pixrinse.models.looks import ONE_SIZE_ZOOM, SMALL
 from pixrinse.models.profile import Profile, PurifierSpec
 
-SMALL = 64  # No image is reduced to less than this: it has no resolution to spare.
 UNADAPTED_NOISE = 0.7  # Of pix2pix's. A classifier that was not trained on its noise loses too much to all of it.
 
 
@@ -29,9 +29,11 @@ def output_sizes(settings: dict[str, Any]) -> set[int]:
     return {part["size"] for part in (settings, *nested) if "size" in part}
 
 
-def with_one_look(spec: PurifierSpec) -> PurifierSpec:
-    """For a classifier that takes one size. A first look would be enlarged to that, and so cost as much as the full."""
+def for_one_size(spec: PurifierSpec, size: int) -> PurifierSpec:
+    """For a classifier that resizes all it is given. A first look would cost it as much as the full one."""
     settings = {key: value for key, value in spec.settings.items() if key != "first_look"}
+    if spec.kind == "pix2pix" and size >= SMALL:
+        settings |= {"size": 8 * math.ceil(size / 8), "zoom": ONE_SIZE_ZOOM}
     return spec.model_copy(update={"settings": settings})
 
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from pixrinse.models.errors import CallerError, explain
 from pixrinse.models.init.labels import Names
 from pixrinse.models.init.probes import fixed_size
-from pixrinse.models.init.purifiers import output_sizes, purifiers_for, with_one_look
+from pixrinse.models.init.purifiers import for_one_size, output_sizes, purifiers_for
 from pixrinse.models.loading.kinds.base import Found
 from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import DEFAULT_NAME, MANIFEST, Manifest, Profile
@@ -49,7 +49,7 @@ def write_profile(
     sizes = {other for spec in purifiers.values() for other in output_sizes(spec.settings)}
     classifier_size = fixed_size(classifier, size, sizes)
     if classifier_size:
-        purifiers = {name: with_one_look(spec) for name, spec in purifiers.items()}
+        purifiers = {name: for_one_size(spec, size) for name, spec in purifiers.items()}
     fields = {
         "name": name or _identifier(found.name),
         "version": version,

@@ -14,6 +14,10 @@ from pixrinse.models.purifiers.base import Purifier
 
 Side = Annotated[int, Field(gt=0, multiple_of=8)]
 
+# The share of a zoom's spare pixels that lie before the window. A central window would leave the middle of the image,
+# where its subject is, on the same grid of patches or strides as the attack.
+WINDOW_PLACE = 0.75
+
 
 class FirstLook(Strict):
     size: Side
@@ -26,11 +30,12 @@ class Look(Purifier):
 
     tunable = True
 
-    def __init__(self, wiener: WienerFilter, generator: nn.Module | None, mirror: bool) -> None:
+    def __init__(self, wiener: WienerFilter, generator: nn.Module | None, mirror: bool, zoom: float) -> None:
         super().__init__(wiener.size)
         self.wiener = wiener
         self.generator = generator
         self.mirror = mirror
+        self.zoom = zoom
         self.noise_shape = (3, self.size, self.size)
         self.random = wiener.adds_noise
 
@@ -44,7 +49,8 @@ class Look(Purifier):
         return denoised + 0.1 * correction.float()
 
     def target(self, clean: Tensor) -> Tensor:
-        resized = _bicubic(clean, self.size, self.size).clamp(0, 1)
+        side, window = _zoomed(self.size, self.zoom)
+        resized = _bicubic(clean, side, side)[..., window, window].clamp(0, 1)
         return resized.flip(-1) if self.mirror else resized
 
 
@@ -66,14 +72,16 @@ class Pix2Pix(Look):
         width: NonNegativeInt,  # With 0 there is no generator. That and `wiener` are for ablations.
         wiener: bool = True,
         first_look: FirstLook | None = None,
+        zoom: Annotated[float, Field(ge=1, le=2)] = 1,  # The image is enlarged by this much more, and cropped.
     ) -> None:
         def resampling_filter(side: int, share: float) -> WienerFilter:
-            rows = _bicubic(torch.eye(input_size)[None, None], side, input_size)[0, 0]
+            enlarged, window = _zoomed(side, zoom)
+            rows = _bicubic(torch.eye(input_size)[None, None], enlarged, input_size)[0, 0, window]
             columns = rows.flip(0) if mirror else rows
             sigma = share * torch.tensor([luma_noise, chroma_noise, chroma_noise])
             return WienerFilter(rows, columns, sigma, wiener)
 
-        super().__init__(resampling_filter(size, 1), UNet(width) if width else None, mirror)
+        super().__init__(resampling_filter(size, 1), UNet(width) if width else None, mirror, zoom)
         self.first_wiener = None
         if first_look:
             if first_look.size > size:
@@ -83,7 +91,14 @@ class Pix2Pix(Look):
 
     def first_look(self) -> Look | None:
         # Made at each call, so that the generator is stored once and can be swapped for a fused one.
-        return None if self.first_wiener is None else Look(self.first_wiener, self.generator, self.mirror)
+        return None if self.first_wiener is None else Look(self.first_wiener, self.generator, self.mirror, self.zoom)
+
+
+def _zoomed(size: int, zoom: float) -> tuple[int, slice]:
+    """The side of the enlarged image, and the `size` rows or columns of it that are kept."""
+    side = round(size * zoom)
+    start = round(WINDOW_PLACE * (side - size))
+    return side, slice(start, start + size)
 
 
 def _bicubic(images: Tensor, height: int, width: int) -> Tensor:

@@ -9,9 +9,8 @@ from typing import Any, ClassVar
 import torch
 from torch import Tensor
 
+from pixrinse.models.looks import ONE_SIZE_ZOOM, SMALL
 from pixrinse.models.training.pairs import PairAttack
-
-SMALL = 64  # Images under this size have no resolution to spare. They get no reduced first look.
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +49,7 @@ class Pix2PixRecipe(Recipe):
     needs_network = False  # A new generator changes nothing, and the adapted classifier does most of the work.
 
     scale: float  # The purifier's size over the classifier's input size.
+    zoom: float | None = None
     luma_noise: float = 0
     chroma_noise: float = 0
     first_scale: float | None = None  # The same for a first look, if there is to be one.
@@ -64,6 +64,8 @@ class Pix2PixRecipe(Recipe):
 
         settings = {name: vars(self)[name] for name in ("luma_noise", "chroma_noise", "mirror", "wiener", "width")}
         settings["size"] = side(self.scale)
+        if self.zoom:
+            settings["zoom"] = self.zoom
         if self.first_scale and input_size >= SMALL:
             settings["first_look"] = {"size": side(self.first_scale), "margin": self.margin}
         return {"pix2pix": settings}
@@ -142,15 +144,22 @@ PIX2PIX = {
 ABLATIONS: dict[str, dict[str, Any]] = {
     "noise": {"luma_noise": 0, "chroma_noise": 0},
     "first-look": {"first_scale": None},
-    "resampling": {"scale": 1, "first_scale": None, "mirror": False},
+    "resampling": {"scale": 1, "zoom": None, "first_scale": None, "mirror": False},
     "wiener": {"wiener": False},
     "generator": {"width": 0, "adversarial_weight": 0, "pixel_only_share": 0},
     "discriminator": {"adversarial_weight": 0},
 }
 
 
-def pix2pix_recipe(name: str, mirror: bool, without: Sequence[str] = (), width: int | None = None) -> Pix2PixRecipe:
+def pix2pix_recipe(
+    name: str, mirror: bool, without: Sequence[str] = (), width: int | None = None, one_size: int | None = None
+) -> Pix2PixRecipe:
+    """`one_size` is the input's size, for a classifier that resizes all it is given."""
     recipe = PIX2PIX[name]
+    if one_size:  # A first look would be enlarged to that size, and save nothing.
+        recipe = replace(recipe, first_scale=None)
+        if name == "default" and one_size >= SMALL:
+            recipe = replace(recipe, scale=1, zoom=ONE_SIZE_ZOOM)
     recipe = replace(recipe, width=width or recipe.width)
     for part in without:
         recipe = replace(recipe, **ABLATIONS[part])

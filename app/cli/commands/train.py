@@ -89,10 +89,8 @@ def pix2pix(
     base = read_settings().load_profile()
     mirror = may_mirror(base, mirror)
     run = Run(*_length(minutes, rounds, round_size, batch), passes, batch, surrogate, adapt, mirror, seed, warm_start)
-    left_out: list[str] = [*(without or [])]
-    if base.manifest.classifier_size:  # A first look would be enlarged to that size, and save nothing.
-        left_out.append("first-look")
-    trainer = Trainer(base, pix2pix_recipe(recipe, mirror, left_out, width), run, keep)
+    one_size = base.manifest.input.size if base.manifest.classifier_size else None
+    trainer = Trainer(base, pix2pix_recipe(recipe, mirror, without or (), width, one_size), run, keep)
     say_done(out, train_purifier(base, trainer, session))
 
 
