@@ -1,6 +1,6 @@
 # Targets: gateway, worker (CPU) and worker-cuda. docs/deployment.md says how to run them.
 
-FROM python:3.11-slim-bookworm AS base
+FROM python:3.14-slim-trixie AS base
 ENV PATH=/opt/pixrinse/bin:$PATH
 
 FROM base AS build

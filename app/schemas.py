@@ -1,13 +1,11 @@
 """The shapes of requests and answers. The gateway and the client share them, so they need only pydantic."""
 
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import Annotated, Any, ClassVar
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
 from pixrinse.models.assurance.sampling import Sampling, Verdict
 from pixrinse.models.errors import CallerError, explain
-
-Model = TypeVar("Model", bound=BaseModel)
 
 STRENGTH = "Multiplies the noise of pix2pix or diffusion. For sd it is img2img's strength, up to 1. Admin only."
 
@@ -108,7 +106,7 @@ class Status(BaseModel):
     workers: dict[str, str] = Field(description="Each warm worker's engine.", examples=[{"embedded": "openvino int8"}])
 
 
-def checked(kind: type[Model], /, **options: Any) -> Model:
+def checked[Model: BaseModel](kind: type[Model], /, **options: Any) -> Model:
     """Builds a model from options, or raises a CallerError. An option that is None keeps its default."""
     try:
         return kind.model_validate({name: value for name, value in options.items() if value is not None})

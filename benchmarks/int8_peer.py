@@ -24,7 +24,8 @@ def export(photos: Path, out: Path) -> None:
     import torch
 
     network = timm.create_model("resnet50.a1_in1k", pretrained=True).eval()
-    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, SIZE, SIZE), input=[1, 3, SIZE, SIZE])
+    program = torch.export.export(network, (torch.zeros(1, 3, SIZE, SIZE),))
+    graph = openvino.convert_model(program, input=[1, 3, SIZE, SIZE])
     steps = openvino.preprocess.PrePostProcessor(graph)
     steps.input().tensor().set_element_type(openvino.Type.u8).set_layout(openvino.Layout("NHWC"))
     steps.input().model().set_layout(openvino.Layout("NCHW"))

@@ -13,7 +13,6 @@ from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.tensors import is_tracing
 
 Branch = Callable[[Tensor], Tensor]  # Images to logits, with a fresh draw of noise.
 
@@ -87,7 +86,7 @@ class Mixture(Defence):
 def _revised(logits: Tensor, margin: float, revise: Callable[[Tensor | slice], Tensor]) -> Tensor:
     """Replaces the rows whose top logit leads by less than `margin`, by what `revise` gives for those rows."""
     unsure = is_unsure(torch, logits, margin)
-    if is_tracing():  # A graph cannot skip images.
+    if torch.compiler.is_exporting():  # A graph cannot skip images.
         return torch.where(unsure[:, None], revise(slice(None)), logits)
     if not unsure.any():
         return logits

@@ -7,10 +7,8 @@ stands. Engines apply the rule to NumPy arrays and `Mixture` to torch tensors, s
 
 from typing import Any
 
-from pixrinse.models.looks import Logits
 
-
-def mix(library: Any, hardened: Logits, standard: Logits, dial: float) -> Logits:
+def mix[Logits: Any](library: Any, hardened: Logits, standard: Logits, dial: float) -> Logits:
     """The logits of images of which the hardened classifier is unsure. `library` is numpy or torch."""
     weights = library.exp(standard - library.amax(standard, -1)[:, None])
     probabilities = weights / weights.sum(-1)[:, None]

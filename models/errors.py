@@ -30,6 +30,6 @@ class SetupError(PixrinseError):
     """The operator has something to fix before the service can start."""
 
 
-def explain(error: "ValidationError") -> str:
+def explain(error: ValidationError) -> str:
     """Describes a validation error in one line, without the offending values, which may be secrets."""
     return "; ".join(": ".join(filter(None, [".".join(map(str, e["loc"])), e["msg"]])) for e in error.errors())

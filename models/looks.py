@@ -1,11 +1,10 @@
 """The rule for two looks: a cheap first look answers if it is sure, and otherwise the full look joins it.
 
 Engines apply the rule to NumPy arrays and `Defence` to torch tensors, so it is written for both.
+Logits have the shape (N, classes).
 """
 
-from typing import Any, TypeVar
-
-Logits = TypeVar("Logits", bound=Any)  # Of shape (N, classes).
+from typing import Any
 
 FIRST_LOOK = " (first look)"
 FIRST_LOOK_WEIGHT = 0.3
@@ -14,7 +13,7 @@ SMALL = 64  # Images under this size have no resolution to spare, so no look red
 ONE_SIZE_ZOOM = 1.14
 
 
-def is_unsure(library: Any, logits: Logits, margin: float) -> Logits:
+def is_unsure[Logits: Any](library: Any, logits: Logits, margin: float) -> Logits:
     """For each image, whether a second class is within `margin` of the top logit. `library` is numpy or torch."""
     top = library.amax(logits, -1)
     contenders = logits > top[:, None] - margin
@@ -22,7 +21,7 @@ def is_unsure(library: Any, logits: Logits, margin: float) -> Logits:
     return unsure
 
 
-def combine(first: Logits, full: Logits) -> Logits:
+def combine[Logits: Any](first: Logits, full: Logits) -> Logits:
     """The logits of an image that got both looks."""
     combined: Logits = first * FIRST_LOOK_WEIGHT + full * (1 - FIRST_LOOK_WEIGHT)
     return combined

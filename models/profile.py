@@ -141,7 +141,7 @@ class Profile:
         """The purifier whose classifier this one uses: itself, or `none` for the stock classifier."""
         return purifier if self.manifest.purifiers[purifier].own_classifier else "none"
 
-    def classifier_profile(self, purifier: str) -> "Profile | None":
+    def classifier_profile(self, purifier: str) -> Profile | None:
         """The profile that lends its classifier to this purifier, if one does."""
         name = self.manifest.purifiers[purifier].classifier_profile
         if name is None:
@@ -150,7 +150,7 @@ class Profile:
         self.require_same_classes(lender)
         return lender
 
-    def require_same_classes(self, other: "Profile") -> None:
+    def require_same_classes(self, other: Profile) -> None:
         """Refuses a profile with more or fewer classes, or with one of these in another place. Names may differ."""
         ours, theirs = self.labels, other.labels
         if len(ours) != len(theirs):

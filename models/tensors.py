@@ -37,11 +37,6 @@ def gradient_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
-def is_tracing() -> bool:
-    """Whether this call is being recorded as a graph, for OpenVINO or ONNX."""
-    return bool(torch.jit.is_tracing() or torch.compiler.is_exporting())  # type: ignore[attr-defined, no-untyped-call]
-
-
 def to_images(pixels: Tensor) -> Tensor:
     """uint8 (N, H, W, 3) to float (N, 3, H, W) in [0, 1]."""
     return pixels.permute(0, 3, 1, 2).contiguous().float() / 255

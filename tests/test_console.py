@@ -88,6 +88,7 @@ def test_the_shipped_model_knows_every_sample_and_an_attack_is_shown_as_it_answe
     check_layout(page, "attacked")
 
 
+@pytest.mark.slow
 def test_the_adaptive_attack_fails_on_the_hardened_digits(page, deployment):
     http = deployment.client(deployment.start("serve", profile="digits"))
     open_as_admin(page, str(http.base_url))

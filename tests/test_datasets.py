@@ -3,6 +3,7 @@
 import io
 import unicodedata
 import zipfile
+from functools import partial
 
 import numpy as np
 import pytest
@@ -18,7 +19,7 @@ from pictures import zipped
 CLASSES = Classes(PROFILE.names)
 
 
-@pytest.mark.parametrize("pack", [zipped, tarred])
+@pytest.mark.parametrize("pack", [zipped, tarred, partial(tarred, mode="w:zst")])
 @pytest.mark.parametrize(
     "files",
     [
@@ -170,9 +171,11 @@ def test_an_archive_that_unpacks_past_the_limit_is_refused(pack, monkeypatch):
         DARK,
         zipped(FLAT)[:-30],
         tarred(FLAT)[:100],
+        tarred(FLAT, "w:zst")[:-8],
         tarred(FLAT)[:-8] + bytes(8),
         tarred({"a.png": DARK, "b.png": DARK}, "w")[:1024],
     ],
+    ids=["empty", "image", "zip", "gzip", "zstandard", "checksum", "tar"],  # The bytes hold the time.
 )
 def test_a_broken_archive_is_refused_whole(content):
     refusal(content, "bad_archive")

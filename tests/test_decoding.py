@@ -52,9 +52,9 @@ def test_it_gives_the_pixels_of_decode_to_many_threads_and_to_forks():
     cases = [(file, geometry) for file in files for geometry in geometries]
     expected = [decode(*case) for case in cases]
     with ThreadPoolExecutor(3) as threads:
-        assert all(map(np.array_equal, threads.map(decode_bounded, *zip(*cases, strict=True)), expected))
+        assert all(map(np.array_equal, threads.map(decode_bounded, *zip(*cases, strict=True)), expected, strict=True))
     with multiprocessing.get_context("fork").Pool(2) as forks:
-        assert all(map(np.array_equal, forks.starmap(decode_bounded, cases), expected))
+        assert all(map(np.array_equal, forks.starmap(decode_bounded, cases), expected, strict=True))
     assert np.array_equal(decode_bounded(*cases[0]), expected[0])
 
 

@@ -117,6 +117,7 @@ def test_a_real_purifier_that_yields_nan_is_an_error(profile, samples):
         engine.classify("pix2pix", samples)
 
 
+@pytest.mark.slow
 def test_the_served_defence_survives_an_attack_that_ruins_the_classifier(embedded, profile, photos):
     paths, labels = zip(*photos[:24], strict=True)
     device = best_device()

@@ -15,8 +15,7 @@ from pixrinse.models.engines.eager import EagerEngine
 from pixrinse.models.engines.openvino import engine as openvino_engine
 from pixrinse.models.engines.openvino import quantise
 from pixrinse.models.engines.openvino.cache import read_index
-from pixrinse.models.engines.openvino.export import Exporter
-from pixrinse.models.engines.openvino.runtime import openvino
+from pixrinse.models.engines.openvino.export import Exporter, to_graph
 from pixrinse.models.errors import SetupError
 from pixrinse.models.geometry import Geometry
 from pixrinse.models.images import decode
@@ -134,7 +133,7 @@ def test_a_classifier_that_int8_would_ruin_stays_in_float():
     layer.weight[:, 0] = 0  # The first channel takes all of the input's range, and means nothing.
     images = np.random.default_rng(0).random((8, 1, 3, 2, 2), np.float32) * np.float32([1e4, 1, 1])[:, None, None]
     network = torch.nn.Sequential(layer, torch.nn.Flatten())
-    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 2, 2))
+    graph = to_graph(network, [images[0]])
     assert quantise.quantise_classifier(graph, list(images), list(images)) is None
 
 
@@ -142,9 +141,8 @@ def test_a_classifier_that_int8_would_ruin_stays_in_float():
 def test_without_vnni_only_weights_that_read_a_relu_keep_8_bits(monkeypatch, activation, largest):
     monkeypatch.setattr(quantise, "has_vnni", lambda: False)
     network = torch.nn.Sequential(torch.nn.Conv2d(3, 16, 1), activation, torch.nn.Conv2d(16, 10, 4), torch.nn.Flatten())
-    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 4, 4), input=[(1, 3, 4, 4)])
     images = list(np.random.default_rng(0).random((20, 1, 3, 4, 4), np.float32))
-    rounded = quantise.quantise_classifier(graph, images[:16], images[16:])
+    rounded = quantise.quantise_classifier(to_graph(network, images[:1]), images[:16], images[16:])
     constants = [node.get_data() for node in rounded.get_ordered_ops() if node.get_type_name() == "Constant"]
     first, second = (np.abs(values.astype(int)).max() for values in constants if values.dtype == np.int8)
     assert first <= 64 and second == pytest.approx(largest, abs=1)
@@ -153,7 +151,7 @@ def test_without_vnni_only_weights_that_read_a_relu_keep_8_bits(monkeypatch, act
 def test_without_vnni_a_transformer_stays_in_float(monkeypatch):
     monkeypatch.setattr(quantise, "has_vnni", lambda: False)
     network = timm.create_model("test_vit", img_size=32).eval()
-    graph = openvino.convert_model(network, example_input=torch.zeros(1, 3, 32, 32))
+    graph = to_graph(network, [np.zeros((1, 3, 32, 32), np.float32)])
     assert quantise.quantise_classifier(graph, [], []) is None
 
 

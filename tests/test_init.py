@@ -17,6 +17,7 @@ from own_models import assert_matches, init, save_onnx, settled, small_network, 
 from torchvision import transforms
 
 from pixrinse.models.defence import load_defence
+from pixrinse.models.engines.openvino.export import to_graph
 from pixrinse.models.engines.openvino.runtime import openvino
 from pixrinse.models.errors import SetupError
 from pixrinse.models.geometry import Geometry
@@ -190,7 +191,7 @@ def test_every_kind_has_what_engines_attacks_and_training_need(other_kind):
     logits, features = defence.classifier.features(images)
     assert torch.equal(logits, expected) and features and {maps.ndim for maps in features} == {4}
     quick = defence.classifier.accelerate(torch.device("cpu"), torch.float32)
-    graph = openvino.convert_model(quick, example_input=images[:1], input=[(1, 3, size, size)])
+    graph = to_graph(quick, [images[:1].numpy()])
     compiled = openvino.Core().compile_model(graph, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})
     np.testing.assert_allclose(compiled(images[1:].numpy())[0], expected[1:], atol=1e-3)
     narrow = load_classifier(other_kind).accelerate(torch.device("cpu"), torch.bfloat16)

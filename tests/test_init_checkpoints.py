@@ -16,6 +16,8 @@ from pixrinse.models.errors import SetupError
 from pixrinse.models.loading.classifiers import load_classifier
 from pixrinse.models.loading.hub import stock_weights
 
+from pictures import zipped
+
 
 @pytest.fixture(autouse=True)
 def seeded():
@@ -112,7 +114,7 @@ def test_one_channel_and_one_output(tmp_path):
     [
         (lambda path: torch.save(weights(), path), "test_resnet", "whole pickled model.*state_dict"),
         (lambda path: torch.save({"model": small_network()}, path), None, "whole pickled model"),
-        (lambda path: torch.jit.trace(small_network(), IMAGES).save(path), None, "TorchScript.*onnx.export"),
+        (lambda path: path.write_bytes(zipped({"model/constants.pkl": b""})), None, "TorchScript.*onnx.export"),
         (lambda path: path.write_bytes(b"\x89HDF\r\n\x1a\n"), None, "Keras"),
         (lambda path: path.write_bytes(b""), None, "damaged"),
         (lambda path: torch.save({"epoch": 1}, path), None, "no state dict"),

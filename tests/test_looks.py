@@ -74,13 +74,12 @@ def test_only_close_calls_get_the_full_look(defence, inputs):
     assert defence.classifier.shown == [(4, 8), (2, 24)]
 
 
-@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::torch.jit.TracerWarning")
 def test_an_engine_and_a_traced_graph_give_the_modules_logits(defence, inputs):
     images, noise = inputs
     expected = defence(images, noise)
     served = ModuleEngine(defence).classify("both", [Sample(pixels, seed) for seed, pixels in enumerate(PIXELS)])
     np.testing.assert_allclose(served, expected, atol=1e-5)
-    traced = torch.jit.trace(defence, (torch.zeros_like(images), noise))  # No image that it traces is a close call.
+    traced = torch.export.export(defence, (torch.zeros_like(images), noise)).module()  # None of those is a close call.
     torch.testing.assert_close(traced(images, noise), expected)
 
 

@@ -205,7 +205,7 @@ def test_training_on_purified_images_keeps_the_baseline(trained, folders, tmp_pa
         trained,
         TrainingSession(folders, tmp_path, epsilon=None),
         ClassifierOptions(purifier="wiener"),
-        replace(SCHEDULE, epochs=2),
+        replace(SCHEDULE, epochs=4),
     )
     adapted = Profile(tmp_path)
     assert (adapted.manifest.default_purifier, adapted.classifier_id) == ("wiener", trained.classifier_id)

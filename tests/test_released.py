@@ -42,7 +42,9 @@ def test_its_dataset_job_and_report_open(release):
     assert opened_whole(job.record, folder / "evaluation.json")
     assert opened_whole(job.progress(), folder / "summary.json")
     assert opened_whole(Report.model_validate_json(job.read("report.json")), folder / "report.json")
-    assert Tally(job.plan, job.result).rows == job.progress().results, "so an unfinished job could resume"
+    for tallied, stored in zip(Tally(job.plan, job.result).rows, job.progress().results, strict=True):
+        assert tallied.ci95 == pytest.approx(stored.ci95, abs=1e-9)  # Its last digits depend on SciPy's version.
+        assert tallied.model_copy(update={"ci95": stored.ci95}) == stored, "so an unfinished job could resume"
 
 
 @each_release

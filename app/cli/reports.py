@@ -89,4 +89,4 @@ def show_table(table: Table) -> None:
     lines = [list(map(printable, row)) for row in table]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     for line in lines:
-        typer.echo("  ".join(map(str.ljust, line, widths)).rstrip())
+        typer.echo("  ".join(map(str.ljust, line, widths, strict=True)).rstrip())

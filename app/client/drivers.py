@@ -10,7 +10,7 @@ import httpx
 
 from pixrinse.app.client.admin import AdminCalls
 from pixrinse.app.client.inference import InferenceCalls
-from pixrinse.app.client.session import Awaiting, Blocking, Result
+from pixrinse.app.client.session import Awaiting, Blocking
 
 
 class Client(InferenceCalls, AdminCalls, Blocking):
@@ -46,7 +46,7 @@ class Client(InferenceCalls, AdminCalls, Blocking):
     async def _sleep(self, seconds: float) -> None:
         time.sleep(seconds)
 
-    async def _blocking(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    async def _blocking[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         return function(*arguments)
 
 
@@ -78,5 +78,5 @@ class AsyncClient(InferenceCalls, AdminCalls, Awaiting):
     async def _sleep(self, seconds: float) -> None:
         await asyncio.sleep(seconds)
 
-    async def _blocking(self, function: Callable[..., Result], *arguments: Any) -> Result:
+    async def _blocking[Result](self, function: Callable[..., Result], *arguments: Any) -> Result:
         return await asyncio.to_thread(function, *arguments)

@@ -8,17 +8,13 @@ from collections.abc import Callable, Coroutine
 from contextlib import suppress
 from email.utils import parsedate_to_datetime
 from functools import partial, update_wrapper
-from typing import IO, Any, Concatenate, Generic, ParamSpec, TypeVar, overload
+from typing import IO, Any, Concatenate, overload
 
 import httpx
 from pydantic import BaseModel, ValidationError
 
 from pixrinse.app.schemas import Problem
 from pixrinse.models.errors import CallerError, PixrinseError, ServiceError
-
-Arguments = ParamSpec("Arguments")
-Result = TypeVar("Result")
-Answer = TypeVar("Answer", bound=BaseModel)
 
 log = logging.getLogger(__name__)
 
@@ -55,7 +51,7 @@ class Session(ABC):
     async def _sleep(self, seconds: float) -> None: ...
 
     @abstractmethod
-    async def _blocking(self, function: Callable[..., Result], *arguments: Any) -> Result: ...
+    async def _blocking[Result](self, function: Callable[..., Result], *arguments: Any) -> Result: ...
 
     async def _request(self, method: str, path: str, sink: IO[bytes] | None = None, **parts: Any) -> httpx.Response:
         parts["params"] = {name: value for name, value in parts.get("params", {}).items() if value is not None}
@@ -76,7 +72,7 @@ class Session(ABC):
                 log.info("Waiting for the service: %s", refusal)
             await self._sleep(delay)
 
-    async def _ask(self, kind: type[Answer], method: str, path: str, **parts: Any) -> Answer:
+    async def _ask[Answer: BaseModel](self, kind: type[Answer], method: str, path: str, **parts: Any) -> Answer:
         try:
             return kind.model_validate_json((await self._request(method, path, **parts)).content)
         except ValidationError as error:
@@ -113,7 +109,7 @@ class Awaiting:
     """Marks a client whose calls are awaited."""
 
 
-class call(Generic[Arguments, Result]):
+class call[**Arguments, Result]:
     """Marks a method that is written once, as a coroutine: `Client` blocks on it, and `AsyncClient` awaits it."""
 
     def __init__(self, work: Callable[Concatenate[Any, Arguments], Coroutine[Any, Any, Result]]) -> None:

@@ -4,14 +4,11 @@ import asyncio
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from typing import TypeVar
 
 from pixrinse.app.gateway.access import Caller
 from pixrinse.models.decoding.pool import LargeImage
 from pixrinse.models.system.hardware import cores
 from pixrinse.workers.queue.fairness import Turns
-
-Result = TypeVar("Result")
 
 MAX_THREADS_EACH = 8
 LARGE_JSON_BYTES = 16 * 2**20
@@ -29,7 +26,7 @@ class Codecs:
         self._large = Turns(total=lambda: 1)
         self._threads = ThreadPoolExecutor(each + 2, "codec")
 
-    async def run(self, caller: Caller, work: Callable[[], Result], *, large: bool = False) -> Result:
+    async def run[Result](self, caller: Caller, work: Callable[[], Result], *, large: bool = False) -> Result:
         turns = self._large if large else self._ordinary
         await turns.take(caller.party)
         running = asyncio.get_running_loop().run_in_executor(self._threads, work)
@@ -42,11 +39,11 @@ class Codecs:
         running.add_done_callback(end_turn)
         return await asyncio.shield(running)
 
-    async def parse(self, caller: Caller, body: bytes, work: Callable[[], Result]) -> Result:
+    async def parse[Result](self, caller: Caller, body: bytes, work: Callable[[], Result]) -> Result:
         """`work` reads a JSON body, which takes several times the body's size in memory."""
         return await self.run(caller, work, large=len(body) > LARGE_JSON_BYTES)
 
-    async def decode(self, caller: Caller, work: Callable[[bool], Result]) -> Result:
+    async def decode[Result](self, caller: Caller, work: Callable[[bool], Result]) -> Result:
         """`work` is told whether it may decode a large image, and raises LargeImage if it meets one and may not."""
         with suppress(LargeImage):
             return await self.run(caller, lambda: work(False))

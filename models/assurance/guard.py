@@ -10,7 +10,6 @@ import json
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,8 +17,6 @@ from numpy.typing import NDArray
 from pixrinse.models.assurance.signatures import LIFETIME_S, Memory, Original, signature_of
 from pixrinse.models.engines.base import Sample
 from pixrinse.models.engines.noise import Floats, derived_seed
-
-Scores = TypeVar("Scores", float, NDArray[np.floating])
 
 # Adds an entry to the log that all gateways share. Gives each entry that this gateway has not had yet, its own
 # included, with its age in seconds. Every gateway gets them in the same order.
@@ -42,7 +39,7 @@ class Query:
     sample: Sample  # With the seed that it is to be classified under.
     near_duplicate: bool  # The very image that was sent first is not one, however often it comes.
 
-    def shown(self, scores: Scores) -> Scores:
+    def shown[Scores: (float, NDArray[np.floating])](self, scores: Scores) -> Scores:
         """Scores from 0 to 1, as precise as this caller may have them."""
         if not self.near_duplicate:
             return scores

@@ -5,7 +5,7 @@ import math
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import nullcontext
-from itertools import islice
+from itertools import batched
 from pathlib import Path
 
 import numpy as np
@@ -29,7 +29,7 @@ def measure_threshold(
     """The lowest that a new clean image, drawn as these were, exceeds with a chance of at most `false_alarms`."""
     scores: list[float] = []
     samples = (Sample(pixels, seed) for seed, pixels in enumerate(images))
-    while batch := list(islice(samples, engine.batch_size)):
+    for batch in batched(samples, engine.batch_size, strict=False):
         scores += suspicion(engine.classify("none", batch), engine.classify(purifier, batch)).tolist()
     alarms = math.floor(false_alarms * (len(scores) + 1))  # The new image is as likely to take any rank among them.
     if not alarms:

@@ -44,7 +44,7 @@ class Goal:
     targeted: bool = False
     rounded: bool = True  # Whether only 8-bit images count, as for any upload.
 
-    def __getitem__(self, index: Tensor | slice) -> "Goal":
+    def __getitem__(self, index: Tensor | slice) -> Goal:
         return replace(self, labels=self.labels[index])
 
     def loss(self, logits: Tensor) -> Tensor:

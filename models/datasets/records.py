@@ -27,7 +27,7 @@ class UploadOptions(LabelOptions):
         None, ge=1, le=MAX_EXPIRY_S, description="Seconds until the dataset and its evaluations are deleted."
     )
 
-    def named_after(self, file_name: str) -> "UploadOptions":
+    def named_after(self, file_name: str) -> UploadOptions:
         """With the file's name, unless a name was given."""
         printable = "".join(filter(str.isprintable, file_name))[:MAX_NAME]
         return self.model_copy(update={"name": self.name or printable or None})

@@ -30,7 +30,7 @@ def naming_damage(what: str = "The upload") -> Iterator[None]:
     """Wrap the reading of members in this. Damage shows as nearly any exception, depending on the format."""
     try:
         yield
-    except (CallerError, MemoryError, ImportError):
+    except CallerError, MemoryError, ImportError:
         raise
     except Exception as error:
         if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):

@@ -64,7 +64,7 @@ def _named_failures(data: bytes) -> Iterator[None]:
         raise CallerError("empty_image", "The image is empty: it has no bytes.")
     try:
         yield
-    except (CallerError, MemoryError):
+    except CallerError, MemoryError:
         raise
     except Image.DecompressionBombError as error:
         raise CallerError(

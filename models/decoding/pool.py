@@ -85,7 +85,7 @@ class Decoders:
             try:
                 answer, rgb, was_large = self._ask(decoder, request, data, allow_large)
                 break
-            except (EOFError, OSError):
+            except EOFError, OSError:
                 status = decoder.close()
                 if status != KILLED or is_last_try:  # A process may be killed for what another one did.
                     raise _fault(status, data) from None

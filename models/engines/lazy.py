@@ -2,12 +2,9 @@
 
 import threading
 from collections.abc import Callable
-from typing import Generic, TypeVar
-
-T = TypeVar("T")
 
 
-class Lazy(Generic[T]):
+class Lazy[T]:
     """Makes each value once, however many threads ask. A slow one holds up no other, and a failure is not kept."""
 
     def __init__(self, make: Callable[[str], T]) -> None:

@@ -67,7 +67,7 @@ class AttackSpec(BaseModel):
         parts = str(value).split("/")
         try:
             size = float(parts[0]) / (float(parts[1]) if len(parts) == 2 else 1 if len(parts) == 1 else 0)
-        except (ValueError, ZeroDivisionError):
+        except ValueError, ZeroDivisionError:
             raise ValueError("write a number such as 0.03, or a fraction such as 8/255") from None
         if info.data.get("norm") != "l2":
             if size > 1 or (size == 1 and len(parts) == 1):

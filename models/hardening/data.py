@@ -25,7 +25,7 @@ class Data:
     scored: Examples  # For the closing tables.
 
     @classmethod
-    def of(cls, images: Labelled, options: HardeningOptions, mirror: bool) -> "Data":
+    def of(cls, images: Labelled, options: HardeningOptions, mirror: bool) -> Data:
         if len(images.labels) < 2 * LEAST_HELD_OUT:
             raise CallerError("no_images", "Hardening needs at least four images, and wants hundreds of each class.")
         rng = np.random.default_rng(options.seed)

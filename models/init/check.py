@@ -32,7 +32,7 @@ class LabelledImages:
     labels: Tensor
 
     @classmethod
-    def of(cls, data: Labelled, count: int) -> "LabelledImages":
+    def of(cls, data: Labelled, count: int) -> LabelledImages:
         """Up to `count` of the labelled images, in a random order."""
         labels = torch.from_numpy(data.labels)
         rows = torch.randperm(len(labels), generator=torch.Generator().manual_seed(0))

@@ -91,7 +91,8 @@ def _refuse_programs(path: Path) -> None:
         names = {name.rpartition("/")[2] for name in archive.namelist()}
     if "constants.pkl" in names:
         raise _refusal(
-            f"{path} is TorchScript, which is a program. If you trust it, open it with `model = torch.jit.load(...)`, "
+            f"{path} is TorchScript, which is a program. If you trust it, open it in the PyTorch that saved it, with "
+            "`model = torch.jit.load(...)`, "
             f"then convert it to ONNX with {EXPORT.format(options=', dynamo=False')}. Or save it with {SAVE_WEIGHTS}."
         )
     if "archive_format" in names:

@@ -10,7 +10,6 @@ from torch.fx.experimental.proxy_tensor import make_fx
 
 from pixrinse.models.errors import SetupError
 from pixrinse.models.profile import NO_GRADIENTS
-from pixrinse.models.tensors import is_tracing
 
 
 class OnnxNetwork(nn.Module):
@@ -45,7 +44,7 @@ class RuntimeNetwork(OnnxNetwork):
         self._session = session
 
     def forward(self, images: Tensor) -> Tensor:
-        if images.requires_grad or is_tracing():  # With no gradient, an attack would seem to fail.
+        if images.requires_grad or torch.compiler.is_exporting():  # With no gradient, an attack would seem to fail.
             raise SetupError("no_gradients", NO_GRADIENTS)
         return _in_batches(self._run, self.laid_out(images), self.fixed_batch or len(images))
 
@@ -68,7 +67,7 @@ class ConvertedNetwork(OnnxNetwork):
 
     def forward(self, images: Tensor) -> Tensor:
         images = self.laid_out(images)
-        if is_tracing() and self._recorded:
+        if torch.compiler.is_exporting() and self._recorded:
             return _in_batches(self._recorded, images, self.fixed_batch or 1)
         if self.fixed_batch:
             return _in_batches(self.converted, images, self.fixed_batch)

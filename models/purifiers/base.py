@@ -33,16 +33,16 @@ class Purifier(nn.Module):
         purified: Tensor = self(images, noise * strength.view(-1, *[1] * len(self.noise_shape)))
         return purified
 
-    def first_look(self) -> "Purifier | None":
+    def first_look(self) -> Purifier | None:
         """A cheaper view that is classified first, if the purifier has one. See `models/looks.py`."""
         return None
 
-    def looks(self) -> list["Purifier"]:
+    def looks(self) -> list[Purifier]:
         """Each view that the classifier may be shown, in the order that they are tried."""
         first = self.first_look()
         return [self] if first is None else [first, self]
 
-    def any_look(self) -> "Purifier":
+    def any_look(self) -> Purifier:
         """One of them at random, for training."""
         looks = self.looks()
         return looks[int(torch.randint(len(looks), ()))] if len(looks) > 1 else self

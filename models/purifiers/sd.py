@@ -94,7 +94,8 @@ class StableDiffusion(Img2Img):
         if not ((strength > 0) & (strength <= 1)).all():
             raise CallerError("bad_strength", "Stable Diffusion's strength must be above 0 and at most 1.")
         count = max(1, (GPU_PIXELS if images.is_cuda else CPU_PIXELS) // self.autoencoder.resolution**2)
-        purified = torch.cat(list(map(self._img2img, images.split(count), noise.split(count), strength.split(count))))
+        parts = (values.split(count) for values in (images, noise, strength))
+        purified = torch.cat(list(map(self._img2img, *parts, strict=True)))
         if not purified.isfinite().all():
             raise ServiceError("inference_failed", "Stable Diffusion produced NaN or infinity. Try precision fp32.")
         if ((purified.flatten(1).amax(1) < 1 / 255) & (images.flatten(1).amax(1) > VISIBLE)).any():

@@ -28,7 +28,7 @@ class Split:
     def __len__(self) -> int:
         return len(self.labels)
 
-    def __getitem__(self, index: slice | Tensor) -> "Split":
+    def __getitem__(self, index: slice | Tensor) -> Split:
         return Split(self.images[index], self.labels[index])
 
     def examples(self, mirror: bool) -> Examples:

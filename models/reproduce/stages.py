@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 from zlib import crc32
 
 import torch
@@ -13,7 +13,6 @@ from pixrinse.models.loading.weightfiles import load_weights, save_weights
 from pixrinse.models.training.checkpoints import checkpoint_in, refuse_other_run
 
 log = logging.getLogger(__name__)
-Network = TypeVar("Network", bound=nn.Module)
 
 
 class Stages:
@@ -45,7 +44,9 @@ class Stages:
     def tensor(self, name: str, make: Callable[[], Tensor]) -> Tensor:
         return self.tensors(name, lambda: {"values": make()})["values"]
 
-    def network(self, name: str, build: Callable[[], Network], train: Callable[[Network, Path], object]) -> Network:
+    def network[Network: nn.Module](
+        self, name: str, build: Callable[[], Network], train: Callable[[Network, Path], object]
+    ) -> Network:
         """Trained, frozen and on the device. `train` is given a path for its checkpoints."""
 
         def trained() -> dict[str, Tensor]:

@@ -18,7 +18,7 @@ class Rate(BaseModel):
     ci95: tuple[float, float]
 
     @classmethod
-    def of(cls, flags: Tensor) -> "Rate":
+    def of(cls, flags: Tensor) -> Rate:
         measured = share(flags.bool().cpu().numpy())
         return cls(value=measured["accuracy"], images=measured["images"], ci95=measured["ci95"])
 

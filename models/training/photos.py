@@ -3,14 +3,16 @@
 import logging
 import random
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, Dataset
 
 from pixrinse.models.datasets import splits
 from pixrinse.models.datasets.classes import Classes, some
@@ -46,7 +48,7 @@ class HeldOut:
     is_apart: bool  # False if there were too few files to take any out of training.
 
 
-class Photos(Dataset[Pixels]):
+class Photos:
     """Every image under a folder, at any depth, or in an archive. No photo comes twice until all have come.
 
     A folder's files are read as they are drawn, so it may be huge. Without `vary`, nothing is flipped or zoomed.
@@ -78,20 +80,22 @@ class Photos(Dataset[Pixels]):
         self.files = self.files[count:]
         return held
 
-    def rounds(self, rounds: int, count: int) -> Callable[[int], Tensor]:
-        """Gives the pixels of `count` crops for each round, in order from any. Spare cores prepare them ahead."""
-        batches: Iterator[Tensor] | None = None
+    @contextmanager
+    def rounds(self, rounds: int, count: int) -> Iterator[Callable[[int], Tensor]]:
+        """Gives the pixels of `count` crops for each round, in order from any. Threads prepare a round ahead."""
+        pool = ThreadPoolExecutor(max(1, min(cores() - 2, MAX_LOADERS)), "loader")
+        crops: Iterator[Pixels] | None = None
 
         def pixels(number: int) -> Tensor:
-            nonlocal batches
-            if batches is None:
-                indices = range(number * count, rounds * count)
-                loaders = max(0, min(cores() - 2, MAX_LOADERS))
-                generator = torch.Generator()  # Its own, so that loading leaves torch's random numbers alone.
-                batches = iter(DataLoader(self, count, sampler=indices, num_workers=loaders, generator=generator))
-            return next(batches)
+            nonlocal crops
+            if crops is None:
+                crops = pool.map(self.__getitem__, range(number * count, rounds * count), buffersize=count)
+            return torch.from_numpy(np.stack(list(islice(crops, count))))
 
-        return pixels
+        try:
+            yield pixels
+        finally:
+            pool.shutdown(cancel_futures=True)
 
     def _served(self, files: list[Photo], is_apart: bool) -> HeldOut:
         pixels, labels = [], []

@@ -56,8 +56,8 @@ def train_purifier(base: Profile, trainer: PurifierTrainer, session: TrainingSes
 
     notes = asdict(run) | trainer.notes | {"classifier": base.classifier_id, "files": len(photos.files)}
     notes = json.loads(json.dumps(notes | {"minutes": budget.minutes, "split": session.labels.split}))
-    task = trainer.task(photos.rounds(run.rounds, run.round_size))
-    train(task, path, notes, budget.left() - reserved)
+    with photos.rounds(run.rounds, run.round_size) as pixels:
+        train(trainer.task(pixels), path, notes, budget.left() - reserved)
 
     trained = trainer.save(out, notes)
     write_profile(base, out, trained)

@@ -33,7 +33,7 @@ class Attacked:
         batches: Iterable[tuple[Tensor, Tensor | None]],
         epsilon: float,
         seconds: float = math.inf,
-    ) -> "Attacked":
+    ) -> Attacked:
         """Takes batches of pixels and labels until `seconds` are over. With no labels, it takes the classifier's."""
         end, victim, rows = time.monotonic() + seconds, Victim(classifier), []
         torch.manual_seed(0)

@@ -25,7 +25,7 @@ class Examples:
     mirror: bool  # Whether a mirror image has the same label.
 
     @classmethod
-    def of(cls, data: Labelled, rows: Tensor, device: torch.device, mirror: bool) -> "Examples":
+    def of(cls, data: Labelled, rows: Tensor, device: torch.device, mirror: bool) -> Examples:
         def draw(indices: Tensor) -> tuple[Tensor, Tensor]:
             pixels, labels = rows_of(data, rows[indices.cpu()], device)
             return to_images(pixels), labels

@@ -83,7 +83,7 @@ def main() -> None:
                 return
             for job in jobs:
                 take_turn(job)
-        except (StoreFull, StoreUnavailable):  # The store has logged it.
+        except StoreFull, StoreUnavailable:  # The store has logged it.
             stop.wait(RETRY_S)
 
 

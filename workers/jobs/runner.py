@@ -57,12 +57,12 @@ class Runner:
         try:
             with job.attempt(shard, counted=(DeviceError, ShardsDiscarded)), self._watching_gpu():
                 self._run(job, shard, self._harness(job.id, secret))
-        except (Interrupted, ShardsDiscarded):
+        except Interrupted, ShardsDiscarded:
             pass
         except StoreFull:
             job.note_full_disk()
             raise
-        except (StoreUnavailable, DeviceError):  # The job resumes once the store or a worker is back.
+        except StoreUnavailable, DeviceError:  # The job resumes once the store or a worker is back.
             raise
         except Exception as error:
             expected = isinstance(error, PixrinseError)

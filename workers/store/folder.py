@@ -2,13 +2,10 @@
 
 import hashlib
 from contextlib import suppress
-from typing import TypeVar
 
 from pydantic import TypeAdapter, ValidationError
 
 from pixrinse.workers.store.files import Damaged, Store
-
-T = TypeVar("T")
 
 CHECKED = ("shards/", "attacked/", "uploads/", "report.", "summary.")
 
@@ -31,7 +28,7 @@ class JobFolder:
                     raise self.damaged(name)
         return content
 
-    def read_json(self, name: str, shape: type[T]) -> T:
+    def read_json[T](self, name: str, shape: type[T]) -> T:
         try:
             return TypeAdapter(shape).validate_json(self.read(name))
         except ValidationError:

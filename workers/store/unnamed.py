@@ -26,6 +26,6 @@ def give_name(file: IO[bytes], path: Path) -> bool:
     try:
         # Python follows the link in /proc only if it is given a folder's descriptor, which an absolute path ignores.
         os.link(f"/proc/self/fd/{descriptor}", path, src_dir_fd=descriptor)
-    except (OSError, NotImplementedError):
+    except OSError, NotImplementedError:
         return False
     return True

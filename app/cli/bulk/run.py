@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any
 
 import typer
 from tqdm import tqdm
@@ -23,7 +23,6 @@ from pixrinse.workers.runtime.settings import Settings, read_settings
 if TYPE_CHECKING:
     from pixrinse.app.client import AsyncClient
 
-Answer = TypeVar("Answer")
 
 REMOTE_WINDOW = 16
 BYTES_IN_FLIGHT = 128 * 2**20
@@ -40,16 +39,18 @@ def fields(file: File, answer: Any) -> Record:
 
 
 @dataclass
-class Operation(Generic[Answer]):
+class Operation[Answer]:
     options: Any  # The call's query options.
     here: Callable[[Service], Callable[[bytes, Any, Caller, str], Awaitable[Answer]]]  # What the route calls.
-    there: Callable[["AsyncClient"], Callable[..., Awaitable[Answer]]]  # The client's method.
+    there: Callable[[AsyncClient], Callable[..., Awaitable[Answer]]]  # The client's method.
     columns: list[str]  # For the table and the CSV. JSON has the whole record.
     record: Callable[[File, Answer], Record] = fields
     window: int | None = None  # How many files are in flight, if not enough to keep the service busy.
 
 
-def run(operation: Operation[Answer], files: list[File], url: str | None, token: str | None, style: Style) -> None:
+def run[Answer](
+    operation: Operation[Answer], files: list[File], url: str | None, token: str | None, style: Style
+) -> None:
     """Exits with 1 if any file failed."""
     printer = Printer(style, operation.columns, files)
     if failed := asyncio.run(_run(operation, files, url, token, printer)):
@@ -57,7 +58,7 @@ def run(operation: Operation[Answer], files: list[File], url: str | None, token:
         raise typer.Exit(1)
 
 
-async def _run(
+async def _run[Answer](
     operation: Operation[Answer], files: list[File], url: str | None, token: str | None, printer: Printer
 ) -> int:
     settings, failed, held = read_settings(), 0, 0
@@ -96,7 +97,7 @@ async def _run(
 
 
 @asynccontextmanager
-async def _here(
+async def _here[Answer](
     operation: Operation[Answer], settings: Settings
 ) -> AsyncIterator[tuple[Callable[[bytes], Awaitable[Answer]], int]]:
     from pixrinse.app.cli.bulk.local import local_service
@@ -107,7 +108,7 @@ async def _here(
 
 
 @asynccontextmanager
-async def _there(
+async def _there[Answer](
     operation: Operation[Answer], settings: Settings, url: str, token: str | None
 ) -> AsyncIterator[tuple[Callable[[bytes], Awaitable[Answer]], int]]:
     from pixrinse.app.client import AsyncClient

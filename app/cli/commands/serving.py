@@ -14,7 +14,7 @@ Host = Annotated[str, Option(help="Any address but loopback needs PIXRINSE_API_K
 Port = Annotated[int, Option(min=0, max=65535)]
 
 
-def _configured() -> "Settings":
+def _configured() -> Settings:
     from pixrinse.workers.runtime.logs import configure_logging
     from pixrinse.workers.runtime.settings import read_settings
 

@@ -160,7 +160,7 @@ def start(
     label_column: str | None,
     first_index: int | None,
     labels_from: str | None,
-) -> "TrainingSession":
+) -> TrainingSession:
     """Starts the clock of --minutes, before the slow imports."""
     started = time.monotonic()
     from pixrinse.app.schemas import checked
@@ -173,13 +173,13 @@ def start(
     return TrainingSession(data, out, labels, Budget(minutes, started))
 
 
-def may_mirror(base: "Profile", asked: bool | None) -> bool:
+def may_mirror(base: Profile, asked: bool | None) -> bool:
     """A profile whose purifiers were kept from mirroring may be one for digits or text."""
     settings = [spec.settings for spec in base.manifest.purifiers.values()]
     return all(each.get("mirror", True) for each in settings) if asked is None else asked
 
 
-def say_done(out: Path, scores: "AccuracyTable | None") -> None:
+def say_done(out: Path, scores: AccuracyTable | None) -> None:
     from pixrinse.app.cli.reports import show_table
 
     if scores:

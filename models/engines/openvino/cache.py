@@ -112,7 +112,7 @@ def is_intact(folder: Path, stem: str = "") -> bool:
         expected = json.loads((folder / CHECKSUMS).read_bytes())
         names = [name for name in expected if stem in ("", Path(name).stem)]
         return f"{INDEX}-0.json" in expected and _checksums(folder, names).items() <= expected.items()
-    except (OSError, ValueError, TypeError, AttributeError):
+    except OSError, ValueError, TypeError, AttributeError:
         return False
 
 

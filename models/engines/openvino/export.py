@@ -103,7 +103,7 @@ class Exporter:
         stage, example = FromPixels(first).eval(), rows[0][1]
         if not stage(*map(torch.from_numpy, example)).isfinite().all():
             raise SetupError("bad_profile", f"The purifier {names[0]!r} produces NaN or infinity.")
-        graph = _convert(stage, example)
+        graph = to_graph(stage, example)
         if quantise:
             graph = quantise_purifier(graph, [inputs for _, inputs in rows])
         self._save(graph, "purifier", names)
@@ -121,7 +121,7 @@ class Exporter:
         calibration = [image for number, image in enumerate(images) if number % CHECK_EVERY]
         if quantise:
             equalise(classifier, torch.from_numpy(np.concatenate(calibration)))
-        graph = _convert(classifier, images[:1])
+        graph = to_graph(classifier, images[:1])
         rounded = quantise_classifier(graph, calibration, checks) if quantise else None
         self._save(graph if rounded is None else rounded, "classifier", names)
         for name in names:
@@ -145,9 +145,10 @@ def _one(value: float) -> Any:
     return np.array([value], np.float32)
 
 
-def _convert(module: nn.Module, example: list[Any]) -> Any:
-    tensors = tuple(map(torch.from_numpy, example))
-    return openvino.convert_model(module, example_input=tensors, input=[values.shape for values in example])
+def to_graph(module: nn.Module, example: list[Any]) -> Any:
+    """The module as an OpenVINO graph, for inputs of the shapes of these arrays."""
+    program = torch.export.export(module, tuple(map(torch.from_numpy, example)))
+    return openvino.convert_model(program, input=[values.shape for values in example])
 
 
 if __name__ == "__main__":

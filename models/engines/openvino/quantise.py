@@ -70,7 +70,7 @@ def _quantise(graph: Any, rows: list[list[Any]], ignored: list[str]) -> Any:
         subset_size=len(rows),
         model_type=nncf.ModelType.TRANSFORMER if has_attention else None,
         preset=nncf.QuantizationPreset.MIXED,
-        ignored_scope=nncf.IgnoredScope(names=ignored, validate=False),
+        ignored_scope=nncf.Scope(names=ignored, validate=False),
         advanced_parameters=nncf.AdvancedQuantizationParameters(
             activations_range_estimator_params=RangeEstimatorParametersSet.MINMAX,
             overflow_fix=nncf.OverflowFix.DISABLE if has_vnni() else overflow_fix,

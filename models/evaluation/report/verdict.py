@@ -80,7 +80,7 @@ def _when_clean(evidence: Evidence, purifier: str) -> Finding:
 def _against(evidence: Evidence, purifier: str, threat: Threat) -> Finding:
     """Every purifier is held to the undefended classifier's clean accuracy, so ruining the images gains nothing."""
     own, bare = evidence.survived[purifier, threat], evidence.survived.get(("none", threat))
-    kept = own.sum() / max(1, evidence.clean["none"].sum())
+    kept = own.sum() / max(1, int(evidence.clean["none"].sum()))
     tried = own if bare is None else bare
     fooled = (evidence.clean[purifier if bare is None else "none"] & ~tried).any()
     outcome: Outcome

@@ -43,7 +43,7 @@ class Shape:
 class Found:
     """A user's classifier, as `pixrinse init` read it."""
 
-    kind: "Kind"
+    kind: Kind
     name: str
     network: Any
     preprocessing: Preprocessing

@@ -34,10 +34,10 @@ class Plan:
     def schedule(self, share: float, count: int, rate: float) -> Schedule:
         return Schedule(max(1, round(share * self.seen / count)), self.batch, rate)
 
-    def scaled(self, effort: float) -> "Plan":
+    def scaled(self, effort: float) -> Plan:
         return replace(self, seen=round(effort * self.seen), pool=max(self.batch, round(effort * self.pool)))
 
-    def quick(self) -> "Plan":
+    def quick(self) -> Plan:
         return replace(
             self,
             model="resnet18.a1_in1k",

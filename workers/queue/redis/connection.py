@@ -29,7 +29,7 @@ def connect(url: str, timeout_s: float = SILENCE_S) -> Any:
 
 
 def connect_async(url: str) -> Any:
-    """A client with no timeout: redis-py's uses `wait_for`, which on Python 3.11 can swallow a cancellation."""
+    """A client with no timeout of its own, as the dispatcher sets a deadline round each command."""
     pool = redis.asyncio.BlockingConnectionPool.from_url(url, max_connections=32, socket_timeout=None)
     return redis.asyncio.Redis.from_pool(pool)
 
