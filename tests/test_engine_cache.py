@@ -139,3 +139,28 @@ def test_a_child_ends_when_its_parent_is_killed(tmp_path, monkeypatch):
         started = time.monotonic()
         assert parent.stdout.read() == ""  # The pipe closes once the child is gone too.
         assert time.monotonic() - started < 30
+
+
+FIRST_CALLS_TOGETHER = """
+import sys, threading
+import numpy as np
+from pixrinse.models.engines.openvino.engine import Graph, openvino
+
+sys.setswitchinterval(1e-6)
+pixels = openvino.opset13.parameter([1, 3], openvino.Type.u8)
+model = openvino.Model([openvino.opset13.convert(pixels, "f32")], [pixels])
+graph, start = Graph(model, bf16=False, streams=2), threading.Barrier(8)
+
+def call():
+    start.wait()
+    sys.stdout.write(f"{graph(np.ones((1, 3), np.uint8)).sum()} ")
+
+for _ in range(start.parties):
+    threading.Thread(target=call).start()
+"""
+
+
+def test_the_first_calls_of_a_process_may_come_together():
+    for _ in range(3):
+        printed = subprocess.check_output([sys.executable, "-c", FIRST_CALLS_TOGETHER], text=True, timeout=30)
+        assert printed.split() == ["3.0"] * 8

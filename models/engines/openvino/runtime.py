@@ -7,4 +7,7 @@ sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
 
 import openvino  # noqa: E402
 
+# Its table of types is built at first use, and two threads that reach it together deadlock.
+openvino.Type.f32.to_dtype()
+
 __all__ = ["openvino"]
