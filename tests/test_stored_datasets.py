@@ -14,6 +14,7 @@ from pixrinse.models.evaluation.spec import EvaluationSpec
 from pixrinse.models.system.files import replacing
 from pixrinse.workers.store.evaluations import Evaluations
 from pixrinse.workers.store.files import Damaged, Store
+from pixrinse.workers.store.ids import new_id
 from pixrinse.workers.store.sweep import Sweeper
 
 from pictures import zipped
@@ -124,3 +125,11 @@ def test_a_name_fails_before_the_work_and_only_if_it_is_too_long(tmp_path):
         draft.write_text("whole")
     with pytest.raises(OSError, match="too long"), replacing(tmp_path / ("a" * 256)):
         pytest.fail("The work began.")
+
+
+def test_ids_from_one_second_sort_by_age():
+    ids = []
+    for _ in range(20):
+        ids.append(new_id())
+        time.sleep(0.002)
+    assert sorted(ids) == ids

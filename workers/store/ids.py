@@ -10,7 +10,9 @@ from pixrinse.workers.store.files import Store
 
 
 def new_id() -> str:
-    return f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(4)}"
+    """The second, then the millisecond and a random number in hexadecimal."""
+    moment = datetime.now(UTC)
+    return f"{moment:%Y%m%d-%H%M%S}-{moment.microsecond // 1000:03x}{secrets.randbits(20):05x}"
 
 
 def now() -> str:
