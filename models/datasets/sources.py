@@ -94,7 +94,7 @@ def _safe(name: str) -> str:
 
 def _folder(folder: Path) -> Iterator[Member]:
     for name, path in files_under(folder):
-        size = path.stat().st_size if path.is_file() else 0
+        size = path.stat().st_size if path.info.is_file() else 0
         yield Member(name, size, partial(_open, path), path)
 
 

@@ -37,25 +37,26 @@ def files_under(folder: Path, leave_out: Sequence[Path] = ()) -> Iterator[tuple[
     Links are followed, but not in a circle. A dangling link or an unreadable folder is given as it is, so that
     reading it fails by name.
     """
-    for path in _walk(folder, [other.resolve() for other in leave_out]):
-        yield path.relative_to(folder).as_posix(), path
+    return _walk(folder, "", [other.resolve() for other in leave_out])
 
 
-def _walk(folder: Path, closed: list[Path]) -> Iterator[Path]:
+def _walk(folder: Path, prefix: str, closed: list[Path]) -> Iterator[tuple[str, Path]]:
+    """`prefix` is the folder's own name and a slash, or nothing at the top."""
     try:
         entries = sorted(folder.iterdir(), key=lambda entry: entry.name)
     except OSError:
-        yield folder
+        yield prefix.removesuffix("/") or ".", folder
         return
     closed = [*closed, folder.resolve()]
     for entry in entries:
         if is_clutter(entry.name):
             continue
-        if entry.is_dir():
+        # `info` has what the listing showed, which saves asking the disk again about each file.
+        if entry.info.is_dir():
             if entry.resolve() not in closed:
-                yield from _walk(entry, closed)
-        elif entry.is_file() or not entry.exists():  # Opening a pipe would wait for ever.
-            yield entry
+                yield from _walk(entry, f"{prefix}{entry.name}/", closed)
+        elif entry.info.is_file() or not entry.exists():  # Opening a pipe would wait for ever.
+            yield prefix + entry.name, entry
 
 
 def is_clutter(name: str) -> bool:
