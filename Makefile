@@ -1,7 +1,7 @@
 PYTHON ?= python$(shell cat .python-version)
 VENV ?= .venv
 BIN := $(VENV)/bin
-PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --no-loadscope-reorder
 MANIFESTS := pyproject.toml $(wildcard requirements/*.txt)
 
 .PHONY: run test test-slow lint bench gpu

@@ -28,10 +28,13 @@ SLOW = (
     "test_examples",
     "test_benchmarks",
 )
+# These take longest. They start first, so that neither process of a parallel run is left with one at the end.
+FIRST = ("test_evaluations", "test_defence", "test_console", "test_docs", "test_examples", "test_harden")
 
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: not item.path.name.startswith(FIRST))
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker(pytest.mark.slow)
