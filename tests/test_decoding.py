@@ -74,6 +74,13 @@ def test_a_jpeg_with_many_scans_is_refused_by_its_header_or_else_by_the_clock(ch
     assert decode_bounded(CAT, GEOMETRY).shape == (224, 224, 3)
 
 
+def test_a_file_that_costs_a_process_leaves_a_new_one_ready(child, monkeypatch):
+    refusal(many_scans(20_000, 2000, "MPO"))
+    assert child.returncode is not None
+    monkeypatch.setattr(pool, "COMMAND", [sys.executable, "-c", "exit(3)"])
+    assert decode_bounded(CAT, GEOMETRY).shape == (224, 224, 3)
+
+
 @pytest.mark.parametrize("make", [huge_tile, lambda: understated_avif(12_000)], ids=["TIFF", "AVIF"])
 def test_a_file_that_understates_its_size_gets_little_memory(child, make, request):
     if make is not huge_tile and not request.config.getoption("--long"):

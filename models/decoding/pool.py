@@ -88,6 +88,7 @@ class Decoders:
             except EOFError, OSError:
                 status = decoder.close()
                 if status != KILLED or is_last_try:  # A process may be killed for what another one did.
+                    self._replace()
                     raise _fault(status, data) from None
             except BaseException:
                 decoder.close()
@@ -97,6 +98,8 @@ class Decoders:
         else:
             self._put_back(decoder)
         if answer.error:
+            if answer.last:
+                self._replace()
             raise CallerError(*answer.error)
         if was_large and not allow_large:
             raise LargeImage
@@ -121,6 +124,11 @@ class Decoders:
             return *decoder.answer_after(GIVE_UP), True
         with self._large_turn:
             return *decoder.answer_after(GO_ON), True
+
+    def _replace(self) -> None:
+        """The sender of a file that cost a process waits for the new one. Or other callers would, again and again."""
+        with suppress(ServiceError):
+            self._put_back(Decoder())
 
     def _take(self) -> Decoder:
         with self._lock:
