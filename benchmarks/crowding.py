@@ -120,12 +120,13 @@ def _connected(url: str, sent: bytes) -> Iterator[None]:
 
 @contextmanager
 def _evaluating(bench: Bench, url: str) -> Iterator[None]:
-    """Lasts until the job has ended, so that all of its memory is seen."""
-    with Client(url, token=ADMIN_TOKEN) as admin, _posting(f"{url}/classify", bench.jpegs[:1], 16):
-        dataset = admin.upload_dataset(bench.folder(2))
-        job = admin.evaluate(dataset.id, attacks=[{"name": "pgd"}, {"name": "pgd", "threat": "adaptive", "draws": 1}])
-        yield
-        admin.wait(job.id, progress=False, timeout=600)
+    """Lasts until the job has ended, so that all of its memory is seen. At full scale, it runs the default suite."""
+    attacks = None if bench.scale >= 1 else [{"name": "aware", "steps": 2}]
+    with Client(url, token=ADMIN_TOKEN) as admin:
+        job = admin.evaluate(admin.upload_dataset(bench.folder(2)).id, attacks=attacks)
+        with _posting(f"{url}/classify", bench.jpegs[:1], 16):
+            yield
+        admin.wait(job.id, progress=False, timeout=3600)
 
 
 def _noise_png(side: int) -> bytes:

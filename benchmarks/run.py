@@ -39,11 +39,12 @@ def main() -> None:
     options = parser.parse_args()
     if unknown := set(options.rows) - set(ROWS):
         parser.error(f"there is no row {unknown.pop()}")
-    for name in ("PIXRINSE_REDIS_URL", "PIXRINSE_STORE_URL", "PIXRINSE_API_KEYS", "PIXRINSE_RATE_LIMIT"):
+    for name in ("PIXRINSE_REDIS_URL", "PIXRINSE_API_KEYS", "PIXRINSE_RATE_LIMIT"):
         os.environ.pop(name, None)  # Keeps the load away from a real deployment.
 
     settings, rows, failed = read_settings(), [], []
     with tempfile.TemporaryDirectory() as scratch:
+        os.environ["PIXRINSE_STORE_URL"] = f"{scratch}/store"  # A server would take up the jobs in the user's own.
         bench = Bench(options.photos, options.heic, options.scale, Path(scratch), settings.load_profile())
         engine = " ".join(choose_engine(settings.engine, settings.precision, bench.profile))
         print(f"{_processor()}, {cores()} cores, {engine}, {len(bench.jpegs)} different photos", flush=True)
