@@ -152,3 +152,13 @@ def test_each_threat_sees_the_model_that_it_should(profile, samples, options, pu
         3 if purifier == "pix2pix" else 1
     )
     assert victim.draws == (20 if purifier == "pix2pix" else 1)
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="A GPU's memory is not on the heap.")
+def test_an_attack_gives_memory_back_only_when_its_images_change_size(profile, monkeypatch):
+    trims = []
+    monkeypatch.setattr("pixrinse.models.evaluation.attacker.trim_heap", lambda: trims.append(side))
+    victim = Attacker(profile).victim(AttackSpec(name="aware"), "none", lambda: None)
+    for side in (32, 32, 40, 40, 32):
+        victim.logits(torch.zeros(1, 3, side, side))
+    assert trims == [32, 40, 32]

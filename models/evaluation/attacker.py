@@ -21,7 +21,7 @@ from pixrinse.models.networks.classifier import Classifier
 from pixrinse.models.profile import Profile
 from pixrinse.models.purifiers import load_purifier
 from pixrinse.models.purifiers.base import Purifier
-from pixrinse.models.system.memory import release_free_memory
+from pixrinse.models.system.memory import release_free_memory, trim_heap
 from pixrinse.models.tensors import best_device, gradient_dtype
 
 # On a CPU, more images at once are hardly quicker, and each holds its activations until the backward pass.
@@ -38,13 +38,14 @@ class Attacker:
         self.purifier = lru_cache(maxsize=None)(self._load_purifier)
         self._quick_purifier = lru_cache(maxsize=4)(self._accelerate)
         self._classifiers: dict[ClassifierKey, Classifier] = {}
+        self._last_size = 0
 
     def slices(self, count: int, purifier: str) -> list[slice]:
         """Which of `count` images to attack together, given the size at which the purifier passes them on."""
         if self.device.type != "cpu":
             return [slice(count)]
         pixels = SLICE_PIXELS * math.ceil(torch.get_num_threads() / SLICE_CORES)
-        size = math.ceil(pixels / self.purifier(purifier).size ** 2)
+        size = max(1, pixels // self.purifier(purifier).size ** 2)
         return [slice(start, start + size) for start in range(0, count, size)]
 
     def victim(self, spec: AttackSpec, purifier: str, tick: Callable[[], None]) -> Victim:
@@ -59,6 +60,11 @@ class Attacker:
         """What to attack in turn. See `Defence.branches`."""
         defence = self._defence(spec, purifier)
         return [self._as_victim(branch, defence, spec, tick) for branch in defence.branches()]
+
+    def drop_classifiers(self) -> None:
+        """Frees their memory. The next attack loads what it needs."""
+        self._classifiers = {}
+        release_free_memory()
 
     def _defence(self, spec: AttackSpec, purifier: str) -> Defence:
         manifest = self.profile.manifest
@@ -90,11 +96,18 @@ class Attacker:
 
         def ticking(images: Tensor) -> Tensor:
             tick()
+            self._note_size(images)
             if has_purifier and images.shape[-1] != size:  # A purifier takes one size, whatever the attack tries.
                 images = torch.nn.functional.interpolate(images, size, mode="bilinear", antialias=True)
             return model(images)
 
         return Victim(ticking, (spec.draws or 1) if defence.purifier.random else 1)
+
+    def _note_size(self, images: Tensor) -> None:
+        """The blocks that one size of image has freed do not fit the next. Over an `aware` attack they reach 400 MB."""
+        if images.is_cpu and images.shape[-1] != self._last_size:
+            trim_heap()
+        self._last_size = images.shape[-1]
 
     def _load_purifier(self, name: str) -> Purifier:
         return load_purifier(self.profile, name).to(self.device)

@@ -6,7 +6,12 @@ import platform
 
 
 def release_free_memory() -> None:
-    """glibc keeps freed blocks that lie between live ones. After a network is loaded, they are over 100 MB."""
+    """After a network is loaded, that is over 100 MB."""
     gc.collect()  # A traced network has cycles.
+    trim_heap()
+
+
+def trim_heap() -> None:
+    """glibc keeps freed blocks that lie between live ones, until it is told to give them up."""
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

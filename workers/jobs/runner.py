@@ -146,6 +146,7 @@ class Runner:
         if damaged := job.discard_damaged_shards(harness.tick):
             log.warning("Evaluation %s has damaged shards, which will run again: %s", job.id, damaged[:20])
             raise ShardsDiscarded
+        self._attacker.drop_classifiers()  # The report needs only the engine, and memory of its own.
         reporter = Reporter(harness, job.result, job.attacked)
         report = reporter.report(job.id, job.record.created)
         renderings = {

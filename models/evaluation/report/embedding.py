@@ -1,7 +1,6 @@
 """IDP's t-SNE analysis: does purifying move attacked images back to where their class lies?"""
 
 import numpy as np
-from sklearn.manifold import TSNE
 
 from pixrinse.models.engines.noise import Floats
 from pixrinse.models.evaluation.records import Cluster
@@ -9,6 +8,8 @@ from pixrinse.models.evaluation.records import Cluster
 
 def embed(features: dict[str, Floats], labels: list[int], seed: int) -> list[Cluster]:
     """Each group holds the same images, in the same order. The first group is the originals."""
+    from sklearn.manifold import TSNE  # It is large, and a job needs it only at its end.
+
     stacked = np.concatenate(list(features.values()))
     tsne = TSNE(perplexity=min(30, (len(stacked) - 1) / 3), init="random", random_state=seed % 2**32)
     groups = np.split(tsne.fit_transform(stacked), len(features))
