@@ -15,6 +15,7 @@ from pixrinse.models.decoding.messages import GO_ON, PIPE_BYTES, Answer, Request
 from pixrinse.models.errors import CallerError
 
 MAX_GROWTH = 96 * limits.MB  # A process that has kept this much ends, to give it back.
+NICENESS = 3  # A codec has several threads. At full priority, they would starve the engine that others wait for.
 
 
 class Child:
@@ -78,6 +79,8 @@ def main() -> None:
         import resource
 
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # A core dump would keep the upload.
+        with suppress(OSError):  # Some sandboxes forbid it.
+            os.nice(NICENESS)
         for pipe in (requests, answers):
             with suppress(OSError):
                 fcntl.fcntl(pipe, fcntl.F_SETPIPE_SZ, PIPE_BYTES)
