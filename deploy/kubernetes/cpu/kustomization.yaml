@@ -5,8 +5,8 @@ namespace: pixrinse
 resources: [redis.yaml, store.yaml, gateway.yaml, workers.yaml]
 
 images:
-  - {name: pixrinse-gateway, newName: registry.example.com/pixrinse-gateway, newTag: 0.6.0}
-  - {name: pixrinse-worker, newName: registry.example.com/pixrinse-worker, newTag: 0.6.0}
+  - {name: pixrinse-gateway, newName: registry.example.com/pixrinse-gateway, newTag: 0.6.1}
+  - {name: pixrinse-worker, newName: registry.example.com/pixrinse-worker, newTag: 0.6.1}
 
 # A change here rolls every pod.
 configMapGenerator:

@@ -5,7 +5,7 @@ namespace: pixrinse
 resources: [../cpu]
 
 images:
-  - {name: pixrinse-worker-cuda, newName: registry.example.com/pixrinse-worker-cuda, newTag: 0.6.0}
+  - {name: pixrinse-worker-cuda, newName: registry.example.com/pixrinse-worker-cuda, newTag: 0.6.1}
 
 # These replace the same settings in ../cpu.
 configMapGenerator:
