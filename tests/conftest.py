@@ -3,6 +3,7 @@ import os
 from pathlib import Path
 
 import pytest
+from huggingface_hub import constants
 from hypothesis import HealthCheck, settings
 from playwright.sync_api import sync_playwright
 from puppet import start  # noqa: F401
@@ -15,6 +16,9 @@ from services import ROOT, Deployment, lacking, program
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 settings.load_profile("seeded")
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+# A mirror may ask for an endless timeout, which overflows in the hub's HTTP client.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 3600)
+os.environ["HF_HUB_ETAG_TIMEOUT"] = str(constants.HF_HUB_ETAG_TIMEOUT)
 
 # `make test-slow` runs these: whatever trains a network, or starts many servers.
 SLOW = (
