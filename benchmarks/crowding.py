@@ -122,10 +122,10 @@ def _connected(url: str, sent: bytes) -> Iterator[None]:
 def _evaluating(bench: Bench, url: str) -> Iterator[None]:
     """Lasts until the job has ended, so that all of its memory is seen. At full scale, it runs the default suite."""
     attacks = None if bench.scale >= 1 else [{"name": "aware", "steps": 2}]
-    with Client(url, token=ADMIN_TOKEN) as admin:
-        job = admin.evaluate(admin.upload_dataset(bench.folder(2)).id, attacks=attacks)
-        with _posting(f"{url}/classify", bench.jpegs[:1], 16):
-            yield
+    with Client(url, token=ADMIN_TOKEN) as admin, _posting(f"{url}/classify", bench.jpegs[:1], 16):
+        dataset = admin.upload_dataset(bench.folder(2))
+        job = admin.evaluate(dataset.id, attacks=attacks)
+        yield
         admin.wait(job.id, progress=False, timeout=3600)
 
 
