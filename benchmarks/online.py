@@ -71,9 +71,6 @@ def classify(bench: Bench) -> Iterator[Row]:
     with redis() as (env, _), running([PIXRINSE, "worker"], **env), serving([PIXRINSE, "gateway"], **env) as server:
         queued = _measure(bench, "pixrinse gateway, with a worker and Redis", *server, seconds=8)
     yield Row("The same through Redis", "Embedded", queued.busy, ours.busy, "images/s", "0.85x")
-    with serving([PIXRINSE, "serve"], PIXRINSE_GUARD="false") as server:
-        unguarded = _measure(bench, "pixrinse serve, without the guard", *server, seconds=8)
-    yield Row("The same embedded", "Without the guard", ours.busy, unguarded.busy, "images/s", "0.97x")
     yield Row("A warm server's memory", "", ours.memory_mb, None, "MB", "550 MB")
 
     spans = {name: statistics.median(a["timing_ms"][name] for a in ours.alone.answers) for name in ("decode", "queue")}

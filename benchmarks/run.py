@@ -24,7 +24,7 @@ from pixrinse.workers.runtime.settings import read_settings
 ROWS = dict.fromkeys(["install", "start", "own_model"], "setting_up")
 ROWS |= dict.fromkeys(["classify", "service"], "online")
 ROWS |= dict.fromkeys(["gateways", "queue"], "overheads")
-ROWS |= {"crowding": "crowding"}
+ROWS |= {"safeguards": "safeguards", "crowding": "crowding"}
 ROWS |= dict.fromkeys(["stages", "bulk", "importing"], "bulk")
 ROWS |= dict.fromkeys(["evaluation", "certify", "training", "hardening", "sd"], "offline")
 
