@@ -1,4 +1,5 @@
 import csv
+import gc
 import os
 from pathlib import Path
 
@@ -42,6 +43,14 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.nodeid.removeprefix("tests/").startswith(SLOW):
             item.add_marker(pytest.mark.slow)
+
+
+def pytest_collection_finish():
+    gc.freeze()  # Or each of the many collections in a job would go through all that the tests have imported.
+
+
+def pytest_sessionfinish():
+    gc.unfreeze()
 
 
 def pytest_addoption(parser):

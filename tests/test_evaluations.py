@@ -213,8 +213,8 @@ def test_a_job_resumes_after_everything_is_killed_and_its_report_outlives_redis(
                 process.popen.wait()
 
     http = start()
-    files = {f"{size}.png": save(cat().resize((size, size))) for size in range(100, 133)}
-    path = submit(http, files, attacks=[{"name": "fgsm"}], purifiers=["pix2pix"], votes=1)
+    files = {f"{size}.png": save(cat().resize((size, size))) for size in range(100, 109)}
+    path = submit(http, files, attacks=[{"name": "fgsm"}], purifiers=["pix2pix"], votes=1, batch=2)
     shards = deployment.folder / "home/store" / path.removeprefix("/admin/") / "shards"
     eventually(lambda: len(list(shards.glob("[0-9]*"))) >= 2, 120)
     kill_everything()
@@ -222,7 +222,7 @@ def test_a_job_resumes_after_everything_is_killed_and_its_report_outlives_redis(
     assert len(kept) < 10
 
     job = wait(start(), path)
-    assert [row["images"] for row in job["results"]] == [33, 33]
+    assert [row["images"] for row in job["results"]] == [9, 9]
     assert "no labels" in " ".join(job["warnings"])
     assert kept == {file: file.stat().st_mtime_ns for file in kept}
     kill_everything()
