@@ -74,7 +74,7 @@ def test_bad_files_spoil_no_batch_mate(http):
 
 
 def test_the_largest_batch_fits_the_queue(http):
-    small = save(Image.open(io.BytesIO(COFFEE)).reduce(2), "JPEG")  # The first look is sure of it, which saves time.
+    small = save(cat().resize((32, 32)))
     results = http.post("/classify/batch", files=[("file", small)] * 256).json()["results"]
     assert len({(row["class_id"], row["confidence"]) for row in results}) == 1
     assert len({row["request_id"] for row in results}) == 256
